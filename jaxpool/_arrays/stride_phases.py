@@ -73,6 +73,14 @@ def tap_of_phase(axes: Axes, shifts: Sequence[int], rank: int) -> Array:
     return jnp.where(real, tap, -1)
 
 
+def covers_every_phase(axes: Axes, shifts: Sequence[int]) -> bool:
+    """Whether `tap_of_phase` is never -1."""
+    return all(
+        axis.dilation == 1 and 0 <= shift * axis.stride + axis.before <= axis.span - _phases(axis)
+        for axis, shift in zip(axes, shifts)
+    )
+
+
 def _reading(array: Array, style: Style) -> Style:
     """AVX2 and NEON have no masked load of bytes, so a loop that pads them would not vectorise."""
     return (

@@ -13,7 +13,7 @@ from jaxpool._arrays.dtypes import widened
 from jaxpool._arrays.fusion import stored
 from jaxpool._arrays.padding import pad, spaced
 from jaxpool._arrays.slicing import tap_numbers, tap_slices
-from jaxpool._arrays.stride_phases import add_covering_windows, tap_of_phase
+from jaxpool._arrays.stride_phases import add_covering_windows, covers_every_phase, tap_of_phase
 from jaxpool._arrays.style import Style
 from jaxpool._plan.axis import Axes
 from jaxpool._plan.plans import Pool
@@ -23,6 +23,8 @@ from jaxpool._plan.trimming import trimmed
 
 def spread(g: Array, plan: Pool, style: Style) -> Array:
     def term(shifts: Sequence[int], values: Array) -> Array:
+        if covers_every_phase(plan.axes, shifts):  # a GPU would launch a kernel for the mask
+            return values
         return jnp.where(tap_of_phase(plan.axes, shifts, g.ndim) >= 0, values, 0)
 
     return add_covering_windows(term, [g], plan.axes, style)
