@@ -1,4 +1,4 @@
-"""Print the time of each kind of XLA fusion and custom call in our side of a benchmark row."""
+"""Print the time of compiling one side of a benchmark row, and of each fusion and custom call."""
 
 import argparse
 import gzip
@@ -60,7 +60,7 @@ def microseconds(events: list[dict[str, Any]]) -> Counter[str]:
 
 def profile(case: Case, scale: Scale, side_name: str, calls: int, top: int) -> None:
     given = jax_side.operands(case, scale)
-    program = jax_side.compiled(case, scale, side_name, given)
+    program, compiling = timed(lambda: jax_side.compiled(case, scale, side_name, given))
     side = jax_side.side(program, given)
     for _ in range(2):
         side()
@@ -72,7 +72,7 @@ def profile(case: Case, scale: Scale, side_name: str, calls: int, top: int) -> N
         kinds[known[name].kind].append(time)
 
     total = sum(times.values())
-    print(f"\n{case.title}")
+    print(f"\n{case.title}, compiled in {compiling:.1f} s")
     print(f"{1e3 * seconds:.2f} ms a call; {total:.2f} ms in instructions, which can overlap")
     print(f"\n{'ms':>9} {'share':>6} {'count':>6}  kind")
     for kind, each in sorted(kinds.items(), key=lambda item: -sum(item[1]))[:top]:
