@@ -12,10 +12,11 @@ from jaxpool._explain.operations import describe
 from jaxpool._explain.report import Explanation
 from jaxpool._explain.stock import RULES, Skipped, replacing_steps, verdict_on
 from jaxpool._jax import jaxprs
-from jaxpool._jax.primitive import Destination, observing
+from jaxpool._jax.primitive import Destination, kind_of, observing
 from jaxpool._jax.pytrees import Traced, trace
 from jaxpool._jax.rewriting import Replacement, Rewriter
 from jaxpool._lowerings.target import APPLE_PLATFORMS, GPU_PLATFORMS, Target
+from jaxpool._plan.kinds import Kind
 
 _PLATFORMS = ("cpu", *GPU_PLATFORMS, "tpu", *APPLE_PLATFORMS)
 
@@ -62,14 +63,12 @@ def explain(
             return jax.jit(explained).trace(*traced.arrays).lower(lowering_platforms=platforms)
 
     has_stock = any(isinstance(verdict, Replacement) for _, verdict in steps)
-    devices = _device_counts(functools.partial(lower, has_stock))
+    target_of = _targets(name, functools.partial(lower, has_stock))
     operations = []
     for step, verdict in steps:
-        target = Target.of([name], devices[step.per_device])
-        if isinstance(verdict, Replacement):
-            operations += [describe(s, target, stock=True) for s in replacing_steps(step, verdict)]
-        else:
-            operations.append(describe(step, target))
+        stock = isinstance(verdict, Replacement)
+        for ours in replacing_steps(step, verdict) if isinstance(verdict, Replacement) else [step]:
+            operations.append(describe(ours, target_of(ours.equation, step.per_device), stock))
     return Explanation(
         getattr(fn, "__name__", type(fn).__name__),
         name,
@@ -96,14 +95,21 @@ def _platform_name(platform: Any) -> str:
     raise ValueError(f"platform must be one of {', '.join(_PLATFORMS)}, got {platform!r}")
 
 
-def _device_counts(lower: Callable[[], Any]) -> dict[bool, int]:
-    """How many devices XLA may split our operations over, outside and inside `shard_map`."""
-    counts = {False: 1, True: 1}
+def _targets(platform: str, lower: Callable[[], Any]) -> Callable[[Any, bool], Target]:
+    """What `lower` compiles an equation for, outside or inside `shard_map`."""
+    devices = {False: 1, True: 1}
+    after_convolution: dict[tuple[Kind | None, object], bool] = {}
 
-    def note(destination: Destination, per_device: bool) -> None:
-        counts[per_device] = destination.devices
+    def note(kind: Kind, plan: object, destination: Destination, per_device: bool) -> None:
+        devices[per_device] = destination.devices
+        after_convolution[kind, plan] = destination.after_convolution
+
+    def target_of(equation: Any, per_device: bool) -> Target:
+        kind = kind_of(equation)
+        follows = after_convolution.get((kind, kind and equation.params["plan"]), False)
+        return Target.of([platform], devices[per_device], after_convolution=follows)
 
     # A function that cannot be lowered for the platform, say for a callback, still gets a report.
     with observing(note), contextlib.suppress(Exception):
         lower()
-    return counts
+    return target_of

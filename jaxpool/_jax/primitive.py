@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax import Array
+from jax import Array, lax
 from jax.extend.core import Primitive
 from jax.interpreters import ad, batching, mlir
 
@@ -22,11 +22,12 @@ _OBSERVER: ContextVar[Callable[..., None]] = ContextVar("observer", default=lamb
 
 
 class Destination(NamedTuple):
-    """What a primitive is lowered for. `devices` is how many XLA may split its arrays over."""
+    """What a primitive is lowered for. The fields are those of a `Target`."""
 
     platforms: tuple[str, ...]
     devices: int
     exporting: bool
+    after_convolution: bool = False
 
 
 STOCK = Destination(("any",), 1, True)
@@ -54,6 +55,7 @@ class PlannedPrimitive:
         implement: Callable[..., Callable[..., Any]],
         results: int,
     ) -> None:
+        self._kind = kind
         self._implement = implement
         self._infer = infer
         self.primitive = Primitive(_PREFIX + kind.value)
@@ -118,8 +120,9 @@ class PlannedPrimitive:
         # One rule for all platforms: JAX refuses a rule for a plugin that is not installed.
         platforms = context.platforms or context.module_context.platforms
         exporting = context.module_context.lowering_parameters.for_export
-        destination = Destination(tuple(platforms), meshes.automatic_devices(context), exporting)
-        _OBSERVER.get()(destination, meshes.is_per_device(context))
+        devices = meshes.automatic_devices(context)
+        destination = Destination(tuple(platforms), devices, exporting, _has_convolved(context))
+        _OBSERVER.get()(self._kind, plan, destination, meshes.is_per_device(context))
 
         def run(*arrays: Array) -> list[Array]:
             if any(0 in aval.shape for aval in (*context.avals_in, *context.avals_out)):
@@ -138,6 +141,12 @@ class PlannedPrimitive:
         return mlir.lower_fun(placed, multiple_results=True)(blocks, *values)
 
 
+def _has_convolved(context: Any) -> bool:
+    """Whether XLA's own convolution is in the program so far. Old versions of JAX do not say."""
+    lowered = getattr(context.module_context, "lowering_cache", ())
+    return any(getattr(key, "primitive", None) is lax.conv_general_dilated_p for key in lowered)
+
+
 def _raise_if_debugging(name: str, results: Sequence[Array]) -> None:
     checks = (("nan", jax.debug_nans, np.isnan), ("inf", jax.debug_infs, np.isinf))
     for value, setting, holds in checks:
@@ -152,8 +161,8 @@ def kind_of(equation: Any) -> Kind | None:
 
 
 @contextlib.contextmanager
-def observing(observer: Callable[[Destination, bool], None]) -> Iterator[None]:
-    """Tell `observer` what each primitive is lowered for, and whether under a `shard_map`."""
+def observing(observer: Callable[[Kind, object, Destination, bool], None]) -> Iterator[None]:
+    """Tell `observer` each primitive's kind, plan and destination, and if under a `shard_map`."""
     token = _OBSERVER.set(observer)
     try:
         yield

@@ -15,6 +15,7 @@ THREADS = 128
 MULTIPROCESSORS = 132
 _ENOUGH_THREADS = MULTIPROCESSORS * 256
 _SECTOR_BYTES = 32
+_VECTOR_BYTES = 16
 _TYPES = ("float32", "bfloat16", "float16")
 USABLE: tuple[Need[Any], ...] = (
     *needs_of_kernels(
@@ -68,6 +69,11 @@ class Images(NamedTuple):
         return int(self.across.size if self.backward else self.across.outputs)
 
     @property
+    def aligned_columns(self) -> int:
+        """How many pixels of a planar result one instruction can write."""
+        return math.gcd(self.width, _VECTOR_BYTES // self.dtype.itemsize)
+
+    @property
     def fills_sectors(self) -> bool:
         """Whether a row is long enough that neighbouring threads read neighbouring memory."""
         return bool(self.across.size * self.channels * self.dtype.itemsize >= _SECTOR_BYTES)
@@ -89,7 +95,8 @@ class Tiling(NamedTuple):
     """A thread's share: `lanes` channels or planes of `columns`, for `steps` steps.
 
     Its loads run `ahead` steps ahead. An `unrolled` march does no work on rows of other strips, and
-    one that `skips_padding` does none on rows outside the image.
+    one that `skips_padding` does none on rows outside the image. Its registers are limited so
+    that `resident` blocks share a multiprocessor.
     """
 
     lanes: int
@@ -98,6 +105,7 @@ class Tiling(NamedTuple):
     ahead: int
     unrolled: bool = False
     skips_padding: bool = False
+    resident: int = 0
 
     def fitted(self, images: Images) -> "Tiling":
         """The nearest that the kernels take, with strips of nearly equal length."""
@@ -149,7 +157,7 @@ def marching(
         **more,
     )
     blocks = math.ceil(tiling.workers(images) / THREADS)
-    return cuda.Kernel(name, stated, blocks, THREADS)
+    return cuda.Kernel(name, stated, blocks, THREADS, tiling.resident)
 
 
 def axis_type(a: Axis, counted: tuple[Size, Size]) -> str:

@@ -13,7 +13,8 @@ UNTUNED = {
     "_SHORT_AXIS_SHARDS": "where XLA's partitioner goes wrong",
     "_MOST_CHANNELS": "MPSGraph goes wrong on more",
     "_EXACT_BITS": "float32",
-    **dict.fromkeys(("THREADS", "MULTIPROCESSORS", "_SECTOR_BYTES"), "the GPU's dimensions"),
+    **dict.fromkeys(("THREADS", "MULTIPROCESSORS"), "the GPU's dimensions"),
+    **dict.fromkeys(("_SECTOR_BYTES", "_VECTOR_BYTES"), "the GPU's units of memory"),
 }
 
 

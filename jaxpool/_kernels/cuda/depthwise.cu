@@ -1,5 +1,7 @@
-// Depthwise convolution, and with kBackward its input gradient. Weights are (taps, kChannels).
+// Depthwise convolution, and with kBackward its input gradient. Weights are (taps, kFilters).
 #include "march.cuh"
+
+static_assert(!kPlanar || kLanes == 1, "a thread has one plane's weights");
 
 struct Depthwise {
   using Partial = Numbers<kTile>;
@@ -12,7 +14,8 @@ struct Depthwise {
   void load_weights(const void* kernel) {
     constexpr int kWidth = Across::kWindow;
     UNROLLED for (int tap = 0; tap < Down::kWindow * kWidth; ++tap) {
-      auto loaded = Row<Element, 1, 1, 1, 1, 0, 1>::load(kernel, {tap, at.channel}, 0, true);
+      int plane = kPlanar ? tap * kFilters + at.image % kFilters : tap;
+      auto loaded = Row<Element, 1, 1, 1, 1, 0, 1>::load(kernel, {plane, at.channel}, 0, true);
       UNROLLED for (int lane = 0; lane < kLanes; ++lane) {
         weights[tap / kWidth].at[tap % kWidth][lane] = pinned(loaded.number(0, lane));
       }

@@ -1,12 +1,20 @@
-// The kernel gradient of a depthwise convolution, as kParts float32 sums of shape (taps,
-// kChannels).
+// The kernel gradient of a depthwise convolution, as kParts float32 sums of (taps, kFilters).
 //
 // A block has kGroup vectors of channels, and a crew of threads for each that share out its strips.
 // Every sum is made in a fixed order, so results repeat exactly.
 #include "march.cuh"
 
-constexpr int kCrew = kThreads / kGroup, kGroups = ceil_div(kVectors, kGroup);
+static_assert(!kPlanar || kLanes == 1, "a thread has one plane's sums");
+constexpr int kFilterVectors = kFilters / kLanes;
+constexpr int kCrew = kThreads / kGroup, kGroups = ceil_div(kFilterVectors, kGroup);
+constexpr unsigned kFilterStrips = kStripCount / (kPlanar ? kFilters : 1);
 using Sums = Numbers<Across::kWindow>;
+
+inline Place place_for_filter(unsigned strip, int vector) {
+  Place at = place_of(strip, kPlanar ? 0 : vector);
+  if (kPlanar) at.image = at.image * kFilters + vector;
+  return at;
+}
 
 struct Loaded {
   SourceRow<Element> inputs[kSourceRows];
@@ -59,10 +67,10 @@ KERNEL(const void* __restrict__ x, const void* __restrict__ g, float* __restrict
   int part = blockIdx.x / kGroups, first = blockIdx.x % kGroups * kGroup;
   int member = threadIdx.x / kGroup, vector = first + threadIdx.x % kGroup;
   Sums sums[Down::kWindow];
-  if (vector < kVectors) {
+  if (vector < kFilterVectors) {
 #pragma unroll 1
-    for (unsigned strip = part * kCrew + member; strip < kStripCount; strip += kParts * kCrew) {
-      add_strip(sums, x, g, place_of(strip, vector));
+    for (unsigned strip = part * kCrew + member; strip < kFilterStrips; strip += kParts * kCrew) {
+      add_strip(sums, x, g, place_for_filter(strip, vector));
     }
   }
 
@@ -81,7 +89,7 @@ KERNEL(const void* __restrict__ x, const void* __restrict__ g, float* __restrict
 #pragma unroll 8
       for (int other = 0; other < kCrew; ++other) total += shared[other][tap][n % kWidth];
       long long taps_before = (part * Down::kWindow + row) * Across::kWindow + tap;
-      if (channel < kChannels) parts[taps_before * kChannels + channel] = total;
+      if (channel < kFilters) parts[taps_before * kFilters + channel] = total;
     }
     __syncthreads();
   }

@@ -3,7 +3,7 @@
 from jax import Array
 
 from jaxpool._lowerings.convolution import cuda_kernels
-from jaxpool._lowerings.convolution.cuda_kernels import Crews, images_of
+from jaxpool._lowerings.convolution.cuda_kernels import Crews
 from jaxpool._lowerings.convolution.problem import Convolving
 from jaxpool._lowerings.cuda_kernels import MULTIPROCESSORS, THREADS, USABLE, Images, Tiling
 from jaxpool._lowerings.method import Method, Need
@@ -14,51 +14,85 @@ from jaxpool._plan.sizes import ceil_div
 _MOST_TAPS = 81
 """A thread holds its weights in registers, and the rows that one window spans."""
 _LONGEST_SPAN, _LONGEST_STRIDE = 16, 4
-_FEW_TAPS, _MANY_TAPS = 12, 25
-_GROUP_BYTES, _WARP = 128, 32
-_LIGHT_SUMS = 49
-"""With no more sums to a thread, a multiprocessor has the registers for four blocks."""
+_FEW_TAPS, _SOME_TAPS, _MANY_TAPS = 12, 25, 49
+_SHORT_WARM_UP = 6
+"""With more rows above a strip's first result, short strips read too much twice."""
+_PLANE_WIDTH, _STRIDED_PLANE_WIDTH = 6, 32
+"""Narrower planes are faster transposed."""
+_WARP = 32
 _EVERY_STEP = 16
 
 
-def _tiling(p: Convolving, images: Images) -> Tiling:
-    taps, adds_up = p.plan.taps, p.kind is Kind.KERNEL_GRADIENT
-    narrowed = images.across.stride > 1 and not images.backward
-    if p.is_dilated and taps <= _FEW_TAPS:
-        tiling = Tiling(2, 1, 64, 3)
-    elif taps > _MANY_TAPS:
-        widest = 7 if images.width % 7 == 0 else 4 if adds_up and images.width > 8 else 8
-        tiling = Tiling(1, 4 if narrowed else widest, 32, 2, skips_padding=True)
-    elif taps > _FEW_TAPS and (adds_up or narrowed):
-        tiling = Tiling(2, 2 if narrowed else 4, 28, 4, skips_padding=True)
-    elif taps > _FEW_TAPS:
-        tiling = Tiling(2, 4, 7, 3, unrolled=True)
-    elif adds_up:
-        lanes = 8 // images.dtype.itemsize if images.steps > 16 else 2
-        tiling = Tiling(lanes, 4 // lanes, 14, 3) if narrowed else Tiling(lanes, 8 // lanes, 14, 3)
-    else:
-        tiling = Tiling(4, 1 if narrowed else 2, 4, _EVERY_STEP, unrolled=True)
-    return tiling.filling(images)
+def _images(p: Convolving) -> Images:
+    """As XLA stores them, so that nothing is transposed."""
+    planar = p.layout.is_channels_first and not p.situation.target.after_convolution
+    wide = p.plan.axes[-1].size >= (_STRIDED_PLANE_WIDTH if p.phases > 1 else _PLANE_WIDTH)
+    return cuda_kernels.images_of(p, planar and wide)
+
+
+def _tiling_of_planes(p: Convolving, images: Images) -> Tiling:
+    """Strips are short, since rows that a warp reaches apart share sectors of memory."""
+    columns, adds_up = images.aligned_columns, p.kind is Kind.KERNEL_GRADIENT
+    if p.plan.taps > _MANY_TAPS:
+        return Tiling(1, 4, 4, 3, unrolled=True, resident=2 * adds_up)
+    if p.plan.taps > _FEW_TAPS:
+        return Tiling(1, max(columns, 4), 4, 3, unrolled=True, resident=4 * adds_up)
+    if adds_up:
+        return Tiling(1, columns, 7 if columns < 4 else 4, _EVERY_STEP, unrolled=True, resident=4)
+    return Tiling(1, columns, {1: 7, 2: 4}.get(columns, 2), _EVERY_STEP, unrolled=True)
+
+
+def _tiling_of_channels(p: Convolving, images: Images) -> Tiling:
+    taps, narrowed = p.plan.taps, images.across.stride > 1 and not images.backward
+    if taps > _MANY_TAPS or (taps > _SOME_TAPS and images.warm_up > _SHORT_WARM_UP):
+        return Tiling(1, 4 if narrowed else 8 if images.width % 7 else 7, 32, 2, skips_padding=True)
+    if taps > _SOME_TAPS and narrowed:
+        return Tiling(2, 4, 4, 3, unrolled=True, resident=3)
+    if taps > _SOME_TAPS and images.width in (7, 14):
+        return Tiling(1, 7, 7, 2, unrolled=True, resident=3)
+    if taps > _SOME_TAPS:
+        return Tiling(1, 8, 4, 3, unrolled=True, resident=4)
+    if taps > _FEW_TAPS:
+        return Tiling(2, 2 if narrowed else 4, 7, 3, unrolled=True)
+    if p.is_dilated:
+        return Tiling(2, 1, 64, 3)
+    return Tiling(4, 1 if narrowed else 2, 4, _EVERY_STEP, unrolled=True)
+
+
+def _tiling_of_channel_sums(p: Convolving, images: Images) -> Tiling:
+    taps, narrowed = p.plan.taps, images.across.stride > 1
+    if taps > _MANY_TAPS or (taps > _SOME_TAPS and images.warm_up > _SHORT_WARM_UP):
+        columns = 4 if narrowed or images.width % 7 else 7
+        return Tiling(1, columns, 32, 2, skips_padding=True, resident=2)
+    if taps > _SOME_TAPS:
+        return Tiling(1, 4, 4 if narrowed else 8, 3, unrolled=True, resident=3)
+    if taps > _FEW_TAPS and images.warm_up > _SHORT_WARM_UP:
+        return Tiling(2, 2 if narrowed else 4, 28, 4, skips_padding=True, resident=2)
+    if taps > _FEW_TAPS:
+        return Tiling(2, 2, 4, _EVERY_STEP, unrolled=True, resident=4)
+    if p.is_dilated:
+        return Tiling(2, 1, 64, 3, resident=4)
+    lanes = 8 // images.dtype.itemsize if images.steps > 16 else 2
+    return Tiling(lanes, (4 if narrowed else 8) // lanes, 14, 4 if narrowed else 3, resident=4)
 
 
 def _crews(p: Convolving, images: Images, tiling: Tiling) -> Crews:
     """As many parts as the GPU runs at once. A few more would take a second turn by themselves."""
     vectors = p.plan.groups // tiling.lanes
-    widest = _GROUP_BYTES // (tiling.lanes * images.dtype.itemsize)
-    groups = ceil_div(vectors, min(widest, _WARP))
+    groups = vectors if images.is_planar else ceil_div(vectors, _WARP)
     group, strips = ceil_div(vectors, groups), tiling.workers(images) // vectors
     size = min(THREADS // group, strips)
-    resident = 4 if p.plan.taps * tiling.lanes <= _LIGHT_SUMS and tiling.columns <= 4 else 2
-    rounds = ceil_div(strips, size * max(MULTIPROCESSORS * resident // groups, 1))
-    return Crews(group, size, ceil_div(strips, size * rounds), resident)
+    rounds = ceil_div(strips, size * max(MULTIPROCESSORS * tiling.resident // groups, 1))
+    return Crews(group, size, ceil_div(strips, size * rounds))
 
 
 def _depthwise(p: Convolving, a: Array, b: Array) -> Array:
-    images = images_of(p)
-    tiling = _tiling(p, images)
-    if p.kind is Kind.KERNEL_GRADIENT:
-        return cuda_kernels.kernel_gradient(p, a, b, tiling, _crews(p, images, tiling))
-    return cuda_kernels.convolve(p, a, b, tiling)
+    images, adds_up = _images(p), p.kind is Kind.KERNEL_GRADIENT
+    of_channels = _tiling_of_channel_sums if adds_up else _tiling_of_channels
+    tiling = (_tiling_of_planes if images.is_planar else of_channels)(p, images).filling(images)
+    if adds_up:
+        return cuda_kernels.kernel_gradient(p, a, b, images, tiling, _crews(p, images, tiling))
+    return cuda_kernels.convolve(p, a, b, images, tiling)
 
 
 def _fits_registers(p: Convolving) -> bool:
@@ -72,10 +106,10 @@ _COVERED = (
     _Need(lambda p: p.is_depthwise and p.plan.groups > 1, "it is not depthwise"),
     _Need(lambda p: len(p.plan.axes) <= 2, "it takes up to two windowed axes"),
     _Need(_fits_registers, "the kernel or the stride is long"),
-    _Need(lambda p: images_of(p).fits_32_bits, "the array is too large"),
+    _Need(lambda p: _images(p).fits_32_bits, "the array is too large"),
 )
 OF_SPEED = (
-    _Need(lambda p: images_of(p).fills_sectors, "the rows are very short"),
+    _Need(lambda p: _images(p).is_planar or _images(p).fills_sectors, "the rows are very short"),
     _Need(
         lambda p: len(p.plan.axes) > 1 or not p.layout.is_channels_first,
         "XLA is as fast on channels-first series",

@@ -19,10 +19,13 @@ _LEAST_ELEMENTS = 2**20
 _LONGEST_WINDOW, _LONGEST_STRIDE = 16, 4
 _MOST_WINNING_TAPS = 25
 _READINGS, _LINE_READINGS = 5, 7
-_PLANE_READINGS = {"winners": 16, "half sums": 9, "others": 49}
-"""A kernel keeps XLA from fusing a pool with its neighbours. Channels first it also costs two
-transposes in a network, which XLA stores channels last. This many windows over an input repay that.
+"""A kernel keeps XLA from fusing a pool with its neighbours. This many windows over an input repay
+that, and along a last axis also the transposes that a network of convolutions then needs.
 """
+_LONG_WARM_UP = 7
+"""From this many rows above a strip's first result, strips are long."""
+_PLANE_WIDTH, _STAGE_WIDTH = 6, 16
+"""The shortest rows of planes in short strips, and of one stage of a large window's winners."""
 _RUN = 15
 _WARP, _ROLLING_THREADS = 32, 256
 _LEAST_SERIES = 128
@@ -30,25 +33,37 @@ _SHARED_FLOATS = 10_000
 """What a rolling kernel's stretch may take of a block's 48 KB. Its totals need the rest."""
 
 _SUMS = (Kind.WINDOW_SUM, Kind.WINDOW_SPREAD)
+_COMPARING = (Kind.WINDOW_EXTREME, Kind.WINDOW_WINNER)
 _WITH_TAPS = (Kind.WINDOW_WINNER, Kind.SCATTER_WINNERS)
 _EVERY_STEP = 16
 
 
+def _has_images(p: Pooling) -> bool:
+    """A plan does not say which axis has the channels, so a batch of images is known by rank."""
+    return len(p.situation.operands[0].shape) > 3
+
+
+def _moves_channels(p: Pooling) -> bool:
+    """Whether these are channels-first images that XLA stores channels last."""
+    planes = [axis.position for axis in p.plan.axes] == [-2, -1]
+    return planes and _has_images(p) and p.situation.target.after_convolution
+
+
 def _images(p: Pooling) -> Images:
     shape = jnp.broadcast_shapes(*(operand.shape for operand in p.situation.operands))
-    return cuda_kernels.images_of(p.situation.kind, p.plan, shape, p.situation.operands[0].dtype)
+    dtype = p.situation.operands[0].dtype
+    return cuda_kernels.images_of(p.situation.kind, p.plan, shape, dtype, _moves_channels(p))
 
 
 def _tiling_of_channels(kind: Kind, images: Images) -> Tiling:
-    compares = kind in (Kind.WINDOW_EXTREME, Kind.WINDOW_WINNER)
     per_word = 4 // images.dtype.itemsize
-    if images.warm_up >= 7:
+    if images.warm_up >= _LONG_WARM_UP:
         return Tiling(per_word, 4, 32, 2)
+    if images.warm_up >= 3 and kind is Kind.SCATTER_WINNERS:
+        return Tiling(2, 4, 20, 2, skips_padding=True)
     if images.warm_up >= 3:
-        return (
-            Tiling(2, 4, 16, 4) if kind is Kind.SCATTER_WINNERS else Tiling(2 * per_word, 2, 20, 3)
-        )
-    lanes = 2 * per_word if compares else 4
+        return Tiling(2 * per_word, 2, 20, 3)
+    lanes = 2 * per_word if kind in _COMPARING else 4
     if images.down.stride > 1:
         steps = 2 if images.warm_up and not images.backward else 1
         return Tiling(lanes, 2, steps, _EVERY_STEP, unrolled=True)
@@ -58,12 +73,13 @@ def _tiling_of_channels(kind: Kind, images: Images) -> Tiling:
 def _tiling_of_planes(kind: Kind, images: Images) -> Tiling:
     """Strips are short, since rows that a warp writes apart share sectors of memory."""
     lanes = 1 if kind is Kind.SCATTER_WINNERS else 4 // images.dtype.itemsize
-    if images.warm_up >= 7:
+    if images.warm_up >= _LONG_WARM_UP:
         return Tiling(lanes, 4, 32, 2)
-    if images.width % 2 and kind in _SUMS:
-        return Tiling(2, 1, 4, _EVERY_STEP, unrolled=True)
-    if images.width % 4:
+    if images.aligned_columns < 4 and kind in _COMPARING:
         return Tiling(2, 2, 2, _EVERY_STEP, unrolled=True)
+    if images.aligned_columns < 4:
+        steps = 7 if images.aligned_columns == 1 else 4
+        return Tiling(1, images.aligned_columns, steps, _EVERY_STEP, unrolled=True)
     steps = max(images.warm_up, 1) if kind is Kind.SCATTER_WINNERS else 1 + (images.warm_up > 2)
     return Tiling(lanes, 4, steps, _EVERY_STEP, unrolled=True)
 
@@ -72,7 +88,8 @@ def _pool(p: Pooling, *arrays: Array) -> Any:
     kind, images = p.situation.kind, cuda_kernels.with_rows_together(_images(p))
     tiling = (_tiling_of_planes if images.is_planar else _tiling_of_channels)(kind, images)
     kernel = cuda_kernels.pooling_kernel(kind, p.plan, images, tiling.filling(images))
-    return cuda_kernels.call(kernel, kind, p.plan, *arrays)
+    call = cuda_kernels.call_channels_last if _moves_channels(p) else cuda_kernels.call
+    return call(kernel, kind, p.plan, *arrays)
 
 
 def _rolling_block(p: Pooling) -> tuple[int, int] | None:
@@ -101,15 +118,21 @@ def _has_neighbouring_axes(p: Pooling) -> bool:
 def _repays_a_call(p: Pooling) -> bool:
     kind, images = p.situation.kind, _images(p)
     readings = math.prod(axis.window / axis.stride for axis in p.plan.axes)
-    halves = images.dtype.itemsize == 2
-    if not images.is_planar:
-        return bool(readings > 1 if halves and kind in _WITH_TAPS else readings >= _READINGS)
-    if len(p.plan.axes) == 1:
+    if images.is_planar and len(p.plan.axes) == 1:
         return readings >= _LINE_READINGS
-    work = (
-        "winners" if kind in _WITH_TAPS else "half sums" if halves and kind in _SUMS else "others"
-    )
-    return readings >= _PLANE_READINGS[work]
+    slow_in_halves = kind in _WITH_TAPS or (kind in _SUMS and p.situation.target.after_convolution)
+    if slow_in_halves and images.dtype.itemsize == 2 and not images.is_planar:
+        return readings > 1
+    return readings >= _READINGS
+
+
+def _has_long_rows(p: Pooling) -> bool:
+    images = _images(p)
+    if len(p.plan.axes) == 2 and images.is_planar and images.warm_up < _LONG_WARM_UP:
+        return bool(images.across.size >= _PLANE_WIDTH)
+    if len(p.plan.axes) == 1 and _has_images(p) and p.situation.kind not in _SUMS:
+        return bool(images.across.size * images.channels >= _STAGE_WIDTH)
+    return images.fills_sectors
 
 
 def _is_rolling(p: Pooling) -> bool:
@@ -127,7 +150,7 @@ _COVERED = (
     ),
 )
 _LARGE = _Need(lambda p: _images(p).elements >= _LEAST_ELEMENTS, "XLA is as fast on small arrays")
-_WIDE = _Need(lambda p: _images(p).fills_sectors, "the rows are very short")
+_WIDE = _Need(_has_long_rows, "the rows are very short")
 _OVERLAPPING = _Need(
     _repays_a_call, "XLA does better in a network, where windows overlap so little"
 )

@@ -1,9 +1,11 @@
 """Pooling and its gradients by the CUDA kernels."""
 
 import math
+from dataclasses import replace
 from typing import Any
 
 import jax
+import jax.numpy as jnp
 from jax import Array
 
 from jaxpool._kernels import cuda
@@ -24,9 +26,12 @@ FILES = {
 _BACKWARD = (Kind.WINDOW_SPREAD, Kind.SCATTER_WINNERS)
 
 
-def images_of(kind: Kind, plan: Pool, shape: Shape, dtype: Any) -> Images:
+def images_of(kind: Kind, plan: Pool, shape: Shape, dtype: Any, moved: bool) -> Images:
+    """The channels of `moved` images are the axis before the windowed ones."""
     batch = around(shape, plan.axes[0].position)[0]
     channels = around(shape, plan.axes[-1].position)[2]
+    if moved:
+        batch, channels, _ = around(shape, plan.axes[0].position - 1)
     return Images.of(batch, plan.axes, channels, dtype, kind in _BACKWARD)
 
 
@@ -69,6 +74,13 @@ def call(kernel: cuda.Kernel, kind: Kind, plan: Pool, x: Array, *winners: Array)
     types = [x.dtype, "uint8"] if kind is Kind.WINDOW_WINNER else [x.dtype]
     results = cuda.call(kernel, [jax.ShapeDtypeStruct(shape, t) for t in types], x, *winners)
     return results if len(results) > 1 else results[0]
+
+
+def call_channels_last(kernel: cuda.Kernel, kind: Kind, plan: Pool, *planes: Array) -> Any:
+    """`call` for a kernel of `moved` images. The transposes cancel those that XLA gives cuDNN."""
+    moved = plan.over(tuple(replace(axis, position=axis.position - 1) for axis in plan.axes))
+    results = call(kernel, kind, moved, *(jnp.moveaxis(array, -3, -1) for array in planes))
+    return jax.tree.map(lambda result: jnp.moveaxis(result, -1, -3), results)
 
 
 def _counted(plan: Pool) -> dict[int, tuple[Size, Size]]:

@@ -19,5 +19,6 @@ def stages_of_winners(plan: Pool, x: Operand, lowering: str) -> list[Pool]:
     if len(stages) == 1 or cuda.absence() or len(cuda.gpus()) > 1:
         return stages
     whole = plan.over(tuple(map(without_idle_taps, plan.axes)))
-    situation = Situation(Kind.WINDOW_WINNER, (x,), lowering, Target.of(["cuda"]))
+    target = Target.of(["cuda"], after_convolution=True)  # as in most programs that train
+    situation = Situation(Kind.WINDOW_WINNER, (x,), lowering, target)
     return [whole] if choice.choose(whole, situation).method in cuda_choice.METHODS else stages

@@ -95,7 +95,9 @@ def test_a_partitioned_program(h100):
         (IMAGES, "bfloat16", dict(window=3, strides=2), None),
         (IMAGES, "float32", dict(window=3, strides=2), "overlap so little"),
         (IMAGES, "bfloat16", dict(window=2), "overlap so little"),
-        (PLANES, "bfloat16", dict(window=3, strides=1, layout="NCHW"), "overlap so little"),
+        (PLANES, "bfloat16", dict(window=3, strides=1, layout="NCHW"), None),
+        (PLANES, "bfloat16", dict(window=3, strides=2, layout="NCHW"), "overlap so little"),
+        ((64, 256, 13, 13), "float32", dict(window=9, strides=1, layout="NCHW"), "very short"),
         (PLANES, "float32", dict(window=13, strides=1, layout="NCHW"), None),
         ((1, 28, 30, 64), "float32", dict(window=3, strides=1), "small arrays"),
         ((2**15, 28, 30, 128), "float16", dict(window=3, strides=1), "too large"),
@@ -111,6 +113,44 @@ def test_classes_of_max_pooling_in_training(monkeypatch, shape, dtype, options, 
         assert_declined(report, objection)
     else:
         assert {row.lowering for row in report} == {"CUDA pooling kernel"}
+
+
+PLANAR_LAYERS = {
+    "max": partial(jp.max_pool, window=5, strides=1, padding=2),
+    "avg": partial(jp.avg_pool, window=3, strides=1, padding=1),
+    "depthwise": lambda x, layout: jp.conv(
+        x, x[:, :1, :3, :3], padding=1, groups=64, layout=layout, kernel_layout="OIHW"
+    ),
+}
+needs_lowering_cache = pytest.mark.skipif(
+    jax.__version_info__ < (0, 10, 0), reason="this JAX does not say what it has lowered"
+)
+
+
+def convolved(x):
+    return jp.conv(x, x[..., :1, :1], layout="NCHW", kernel_layout="OIHW")
+
+
+@needs_lowering_cache
+@pytest.mark.parametrize("name", PLANAR_LAYERS)
+@pytest.mark.parametrize(("before", "channels"), [(jax.nn.relu, 1), (convolved, 64)])
+def test_channels_first_images_are_read_as_xla_stores_them(h100, name, before, channels):
+    kernels = []
+    h100.setattr(cuda, "compiled", lambda kernel: kernels.append(kernel) or (kernel.name, ""))
+    step = jax.grad(lambda x: (PLANAR_LAYERS[name](before(x), layout="NCHW") ** 2).sum())
+    jp.explain(step, jax.ShapeDtypeStruct(PLANES, "float32"), platform="cuda")
+    assert len(kernels) == 2 + (name == "depthwise")
+    assert all(f"constexpr auto kChannels = {channels};" in k.declarations for k in kernels)
+
+
+@needs_lowering_cache
+@pytest.mark.parametrize(("before", "calls"), [(jax.nn.relu, 0), (convolved, 2)])
+@pytest.mark.parametrize("pool", [jp.max_pool, jp.avg_pool])
+def test_explain_knows_what_came_before(h100, pool, before, calls):
+    step = jax.grad(lambda x: (pool(before(x), 3, 2, layout="NCHW") ** 2).sum())
+    report = jp.explain(step, jax.ShapeDtypeStruct(PLANES, "bfloat16"), platform="cuda")
+    assert sum(row.lowering.startswith("CUDA") for row in report) == calls
+    assert report.stablehlo().count(PTX_CALL) == calls
 
 
 @pytest.mark.parametrize(("window", "rolls"), [(17, True), (6000, True), (7000, False)])

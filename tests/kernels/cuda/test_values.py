@@ -110,6 +110,25 @@ def test_means(launched, name, dtype, shape, options):
     assert launched == [name, name]
 
 
+@pytest.mark.parametrize("kind", ["max", "avg"])
+def test_planes_after_a_convolution(launched, kind):
+    options = dict(window=(2, 4), strides=(2, 1), padding=[(0, 0), (0, 0)], layout="NCHW")
+    x, copy = whole((2, 6, 7, 9), -2, 2), np.eye(6, dtype=F32).reshape(6, 6, 1, 1)
+
+    def network(x):
+        return getattr(jp, f"{kind}_pool")(jax.lax.conv(x, copy, (1, 1), "VALID"), **options)
+
+    expected = reference.pool(kind, x, **options)
+    g = whole(expected.values.shape, 1, 9, 2)
+    values, gradient = with_gradient(network)(x, g)
+    assert_equal(values, expected.values)
+    assert_equal(gradient, expected.vjp(g))
+    assert len(launched) == 2
+
+
+PLANES = dict(layouts=("NCHW", "OIHW"))
+
+
 @pytest.mark.parametrize(
     ("dtype", "shape", "window", "options"),
     [
@@ -117,10 +136,18 @@ def test_means(launched, name, dtype, shape, options):
         (F16, (2, 12, 15, 7), (5, 4), dict(strides=(2, 3), padding=[(0, 3), (2, 1)])),
         (F32, (3, 34, 10, 35), (7, 7), dict(padding=3)),
         (F32, (2, 70, 6), (3,), dict(dilation=4, strides=2, padding=[(8, 0)])),
+        (BF16, (2, 11, 16, 6), (7, 7), dict(strides=2, padding=3)),
+        (BF16, (1, 12, 14, 34), (9, 7), dict(padding="SAME")),
+        (BF16, (3, 9, 16, 5), (3, 3), dict(PLANES, padding=1)),
+        (F16, (2, 11, 35, 3), (5, 4), dict(PLANES, strides=(1, 2), padding=[(0, 3), (2, 1)])),
+        (F32, (5, 60, 22, 2), (2, 3), dict(PLANES, dilation=(3, 2), padding=2)),
+        (F32, (2, 9, 10, 4), (3, 2), dict(PLANES, strides=2)),
     ],
 )
 def test_depthwise(launched, dtype, shape, window, options):
-    case = ConvolutionCase(shape, window, shape[-1], dict(options, groups=shape[-1]))
+    options = dict(options, groups=shape[-1])
+    layouts = options.pop("layouts", None)
+    case = ConvolutionCase(shape, window, shape[-1], options, layouts=layouts)
     x, kernel, bias, g = case.arguments(lambda shape, seed: whole(shape, -1, 1, seed, dtype))
     run = case.compiled("auto")
     for result, exact in zip(run(x, kernel, bias, g), case.expected(x, kernel, bias, g)):
