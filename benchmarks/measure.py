@@ -29,7 +29,9 @@ def measure(
     for name in names:
         if name != "torch":
             build = partial(jax_side.compiled, case, scale, name, given)
-            program, row[f"{name} compile"] = timed(build)
+            program, compiling = timed(build)
+            if not scale.gpu:  # there the first side autotunes for the others
+                row[f"{name} compile"] = compiling
             sides[name] = jax_side.side(program, given)
         elif torch_best:
             sides[name] = torch_side.side(case, scale, torch_best.layout)

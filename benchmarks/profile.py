@@ -3,6 +3,7 @@
 import argparse
 import gzip
 import json
+import os
 import re
 import tempfile
 from collections import Counter, defaultdict
@@ -53,7 +54,7 @@ def microseconds(events: list[dict[str, Any]]) -> Counter[str]:
         if name := event.get("args", {}).get("hlo_op"):
             totals[name] += event["dur"]
             returned_at[name] = event["ts"] + event["dur"]
-        elif (name := event["name"].removeprefix("end: ")) in returned_at:
+        elif (name := event["name"].partition("end: ")[2]) in returned_at:
             totals[name] += max(0, event["ts"] - returned_at.pop(name))
     return totals
 
@@ -91,6 +92,8 @@ def main() -> None:
     parser.add_argument("--calls", type=int, default=5, help="how many calls to average")
     parser.add_argument("--top", type=int, default=15, help="how many lines a table has")
     options = parser.parse_args()
+    # A trace does not name the instructions inside a CUDA graph.
+    os.environ["XLA_FLAGS"] = f"{os.environ.get('XLA_FLAGS', '')} --xla_gpu_enable_command_buffer="
     scale = Scale(gpu=jax.default_backend() == "gpu")
     cases = rows.matching(scale, options.texts)
     if not cases:
