@@ -97,6 +97,8 @@ def conv_case(scale: Scale, w: Workload, channels_first: bool) -> Case:
         group = "dense convolution"
     else:
         group = "depthwise, grouped and transposed convolution"
+    depthwise = w.name.startswith("depthwise") and not channels_first
+    plain = scale.gpu and w.rank == 2 and w.dilation == 1  # where cuDNN has kernels of its own
     return Case(
         group=group,
         name=f"{w.name}; {batch}x{w.inputs}>{w.outputs}x{side}" + f" {layout}" * channels_first,
@@ -115,5 +117,5 @@ def conv_case(scale: Scale, w: Workload, channels_first: bool) -> Case:
         from_torch=tuple(map(torch_layouts[0].index, layout)),
         dtype="bfloat16" if scale.gpu and not w.special else "float32",
         spreads=[1.0, (w.window**w.rank * sizes["I"]) ** -0.5],
-        tags=("depthwise",) * (w.name.startswith("depthwise") and not channels_first),
+        tags=("depthwise",) * depthwise + ("undilated 2-D depthwise",) * (depthwise and plain),
     )

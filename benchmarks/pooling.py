@@ -27,12 +27,11 @@ WORKLOADS = [
 def cases(scale: Scale) -> Iterator[Case]:
     workloads = [WORKLOADS[0], WORKLOADS[-1]] if scale.quick else WORKLOADS
     rows = [pool_case(scale, layout, *row) for row in workloads for layout in ("NHWC", "NCHW")]
-    yield from (row if row.group == "max pooling" else replace(row, tags=()) for row in rows)
-    rows = [replace(row, tags=()) for row in rows]
-    yield from (replace(row, group="pooling, forward", train=False) for row in rows)
+    yield from rows
+    yield from (replace(row, group="pooling, forward", train=False, tags=()) for row in rows)
     if scale.gpu:
         yield from (replace(row, group=f"{row.group}, bfloat16", dtype="bfloat16") for row in rows)
-    transformed = rows[: 1 if scale.quick else 6]
+    transformed = [replace(row, tags=()) for row in rows[: 1 if scale.quick else 6]]
     for row in transformed:
         yield replace(row, group="max pooling under vmap", **_both_sides(row, jax.vmap))
     for row in transformed:
@@ -75,6 +74,7 @@ def pool_case(scale, layout, kind, window, stride, padding, batch, channels, sid
 
     sizes = {"N": scale.batch(batch), "C": scale.channels(channels), "H": side, "W": side}
     geometry = per_axis(window, 1), per_axis(stride, 1), per_axis((padding, padding), (0, 0))
+    tags = ("channels last",) * (layout == "NHWC") + ("windows up to 5",) * (window <= 5)
     return Case(
         group=f"{'max' if kind == 'max' else 'average'} pooling",
         name=f"{kind} {window}, stride {stride}; {sizes['N']}x{sizes['C']}x{side} {layout}",
@@ -85,7 +85,7 @@ def pool_case(scale, layout, kind, window, stride, padding, batch, channels, sid
         to_torch=[tuple(map(layout.index, "NCHW"))],
         from_torch=tuple(map("NCHW".index, layout)),
         has_floor=True,
-        tags=("channels last",) * (layout == "NHWC") + ("windows up to 5",) * (window <= 5),
+        tags=tags if kind == "max" else (),
     )
 
 
