@@ -63,7 +63,7 @@ def explain(
             return jax.jit(explained).trace(*traced.arrays).lower(lowering_platforms=platforms)
 
     has_stock = any(isinstance(verdict, Replacement) for _, verdict in steps)
-    target_of = _targets(name, functools.partial(lower, has_stock))
+    target_of = _targets(_platform_name(name), functools.partial(lower, has_stock))
     operations = []
     for step, verdict in steps:
         stock = isinstance(verdict, Replacement)

@@ -66,6 +66,11 @@ def test_a_machine_that_lacks_something(h100, owner, name, value, objection):
     assert_declined(jp.explain(network, X, KERNEL, platform="cuda"), objection)
 
 
+def test_explain_on_the_default_gpu(h100):
+    h100.setattr(jax, "default_backend", lambda: "gpu")
+    assert all(row.lowering.startswith("CUDA") for row in jp.explain(network, X, KERNEL))
+
+
 def test_turning_them_off(h100):
     assert_declined(jp.explain(network, X, KERNEL, "xla", platform="cuda"), 'lowering="xla"')
     h100.setenv("JAXPOOL_KERNELS", "0")
