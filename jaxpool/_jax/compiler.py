@@ -12,4 +12,4 @@ ADDS_REPLICAS = jax.__version_info__ < (0, 12, 1)
 """Whether the parts of a sharded convolution are summed over all devices, replicas included."""
 
 MISCUTS_GROUPS = jax.__version_info__ < (0, 12, 2)
-"""Whether a convolution goes wrong if shards of its channels end inside a group."""
+"""Whether a grouped convolution goes wrong if it has one tap, or its shards end inside a group."""

@@ -16,6 +16,8 @@ TRAPS = {
     "one padded window over fewer columns than devices": (7200182, "lax", "W"),
     "fewer groups than shards": (8100135, "lax", "C"),
     "fewer groups than shards, transposed": (8100386, "lax", "C"),
+    "depthwise with one tap": (6, "lax", "C"),
+    "depthwise with one tap, in a GPU's form": (6, "cuda", "C"),
     "indices that do not divide among the devices": (8120337, "auto", "W"),
 }
 

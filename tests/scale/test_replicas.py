@@ -3,11 +3,13 @@
 from functools import partial
 
 import jax
+import numpy as np
 import pytest
 
 import jaxpool as jp
 from tests.scale.cases import CONVOLUTIONS, WIDER_THAN_THE_IMAGE, Case, assert_same, conv, pool
 from tests.scale.meshes import compile_training, mesh_of, needs_explicit_meshes, split
+from tests.support.arrays import assert_equal, whole
 
 SPACED = {
     "long strided max": pool(jp.max_pool, (80, 1), (3, 1), [(39, 40), 0]),
@@ -35,6 +37,16 @@ def test_a_kernel_that_xla_would_split(name):
     assert_trains_as_on_one_device(case, mesh_of(idle=2, W=2), batch=1, height=24)
 
 
+@pytest.mark.parametrize("mesh", [dict(C=4), dict(idle=2, C=2)])
+@pytest.mark.parametrize("lowering", ["lax", "apple"])
+def test_groups_with_one_tap(lowering, mesh):
+    x, kernel = whole((2, 64, 8, 6), -3, 3), whole((64, 8, 1, 1), -3, 3, 1)
+    pointwise = partial(jp.conv, groups=8, layout="NCHW", kernel_layout="OIHW", lowering=lowering)
+    shardings = split(mesh_of(**mesh), "NCHW"), split(mesh_of(**mesh))
+    expected = np.einsum("ngihw,goi->ngohw", x.reshape(2, 8, 8, 8, 6), kernel.reshape(8, 8, 8))
+    assert_equal(jax.jit(pointwise, in_shardings=shardings)(x, kernel), expected.reshape(x.shape))
+
+
 @pytest.mark.parametrize("lowering", ["auto", "lax"])
 def test_an_idle_axis_that_only_jit_is_told_of(lowering):
     case = conv((3, 3), lowering=lowering)
@@ -57,8 +69,8 @@ def test_meshes_that_are_safe_keep_xlas_kernel_gradient(mesh):
 def test_a_whole_cotangent_spread_over_a_sharded_image(name):
     case, mesh = SPACED[name], mesh_of(H=4)
     arguments = case.arguments(batch=2, height=96, width=2)
-    rows, whole = split(mesh, "NHWC"), split(mesh)
+    rows, every = split(mesh, "NHWC"), split(mesh)
     train = jax.jit(
-        case.train, in_shardings=(rows, whole, whole), out_shardings=(whole, rows, whole)
+        case.train, in_shardings=(rows, every, every), out_shardings=(every, rows, every)
     )
     assert_same(train(*arguments), jax.jit(case.train)(*arguments))

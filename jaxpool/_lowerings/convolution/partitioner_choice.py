@@ -37,11 +37,11 @@ def _may_add_replicas(p: Convolving) -> bool:
 
 
 def _may_cut_groups(p: Convolving) -> bool:
-    """The tuned modes already keep groups from XLA's convolution."""
-    if not compiler.MISCUTS_GROUPS or p.situation.mode in TUNED:
+    """The tuned modes give XLA's convolution no groups but depthwise ones."""
+    if not compiler.MISCUTS_GROUPS or p.plan.groups == 1:
         return False
-    counts = shard_counts(p.situation.target.devices)
-    return p.plan.groups > 1 and not p.is_depthwise and any(p.plan.groups % n for n in counts)
+    uneven = any(p.plan.groups % n for n in shard_counts(p.situation.target.devices))
+    return p.plan.taps == 1 or (uneven and not p.is_depthwise and p.situation.mode not in TUNED)
 
 
 _FAULTY = Need[Convolving](
