@@ -21,7 +21,7 @@ else()
 endif()
 
 set(folder ${PROJECT_SOURCE_DIR}/jaxpool/_kernels/cpu)
-set(sources direct filter matmul patches planes pointwise pooling scattering small_groups strips transpose winograd workers)
+set(sources direct filter matmul patches planes pointwise pooling scattering small_groups strips transpose winograd winograd_checks workers)
 list(TRANSFORM sources REPLACE ".+" "${folder}/\\0.cc")
 foreach(set IN LISTS instruction_sets)
   add_library(kernels-${set} OBJECT ${sources})

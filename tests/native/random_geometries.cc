@@ -66,6 +66,14 @@ class Case {
     return values;
   }
 
+  // Winograd's checks send a kernel with a zero to direct sums, so at times there is none.
+  Data weights(Index size) {
+    Data values = data(size, 0);
+    const float shift = between(0, 3) ? 0.15f : 0;
+    for (float& value : values) value += shift;
+    return values;
+  }
+
   Workers workers() {
     return {between(1, 4), [this](std::function<void()> task) {
               tasks_.push_back(std::async(std::launch::async, task));
@@ -176,7 +184,7 @@ void Case::check_convolution(const Algorithm& algorithm, const std::string& name
   } while (!algorithm.accepts(c) || c.products() > 3e6);
   const Index inputs = c.batch * c.groups * c.inputs * product(c.axes, &Axis::size);
   const Index outputs = c.batch * c.groups * c.outputs * product(c.axes, &Axis::outputs);
-  const Data x = data(inputs, one_of({0, 0, 1})), g = data(outputs, 0), w = data(c.weights(), 0);
+  const Data x = data(inputs, one_of({0, 0, 1})), g = data(outputs, 0), w = weights(c.weights());
   const auto in = indexer(c, &Axis::size, c.groups * c.inputs),
              out = indexer(c, &Axis::outputs, c.groups * c.outputs);
   Expected y(outputs), dx(inputs), dw(w.size());
@@ -193,7 +201,7 @@ void Case::check_convolution(const Algorithm& algorithm, const std::string& name
     }
   });
 
-  // Winograd's errors go with the sums nearby, also where a window reads only padding.
+  // Winograd's errors go with the products, which may cancel.
   magnitude_ = &algorithm == &kWinograd ? std::sqrt(9. * std::max(c.inputs, c.outputs)) : 1;
   Data found(outputs, kUnwritten);
   algorithm.convolve(workers(), c, Direction::kForward, x.data(), w.data(), found.data());

@@ -75,6 +75,22 @@ JAXPOOL_INLINE Floats load(const float* from) {
 
 JAXPOOL_INLINE void store(float* to, Floats v) { std::memcpy(to, &v, sizeof v); }
 
+JAXPOOL_INLINE Floats magnitude(Floats v) { return Floats(Ints(v) & INT32_MAX); }
+
+// These two may drop a NaN.
+inline constexpr auto maximum = [](Floats a, Floats b) JAXPOOL_INLINED { return a > b ? a : b; };
+inline constexpr auto minimum = [](Floats a, Floats b) JAXPOOL_INLINED { return a < b ? a : b; };
+
+JAXPOOL_INLINE Floats square_root(Floats v) {
+#if defined(__AVX512F__)
+  return _mm512_maskz_sqrt_ps(0xffff, v);
+#elif defined(__AVX2__)
+  return _mm256_sqrt_ps(v);
+#else
+  return vsqrtq_f32(v);
+#endif
+}
+
 // AddressSanitizer does not see masked loads and stores, so it is shown their first and last lanes.
 template <class T>
 JAXPOOL_INLINE T* accessed(T* at, [[maybe_unused]] Index count) {

@@ -1,12 +1,14 @@
 // 3x3 convolution at stride 1 in tiles of 4x4 targets: 36 matrix products in place of 144.
 //
-// The transforms mix a tile's values, so a NaN or an infinity would reach windows that never read
-// it. Where a result is not finite, the direct algorithm computes all of it again.
+// The transforms mix a tile's values. What fails winograd_checks.h, or is not finite, gets direct
+// sums: single tiles, or the whole convolution.
 
 #include <atomic>
+#include <cmath>
 
 #include "kernels.h"
 #include "weights.h"
+#include "winograd_checks.h"
 #include "winograd_transforms.h"
 #include "workers.h"
 
@@ -15,76 +17,10 @@ namespace {
 
 using namespace winograd;
 
-constexpr Index kTile = 4, kSide = 6, kPoints = kSide * kSide;
 constexpr Index kBlockTiles = 24, kSummedTiles = 32, kBlockInputs = 64;
 
-// One matrix for each point of the transform.
-struct Matrices {
-  float* data;
-  Index row_step, point_step;
-
-  static Index step_for(Index rows, Index columns) { return odd_lines(rows * panel_step(columns)); }
-  static Index size_for(Index rows, Index columns) { return kPoints * step_for(rows, columns); }
-
-  Matrices(float* data, Index rows, Index columns)
-      : data(data), row_step(panel_step(columns)), point_step(step_for(rows, columns)) {}
-
-  float* point(Index n) const { return data + n * point_step; }
-  float& at(Index i, Index j, Index offset) const { return point(i * kSide + j)[offset]; }
-};
-
-// The pixels of a square, as offsets of its rows and columns. Those outside the image are negative.
-template <int Side>
-struct Square {
-  Index rows[Side], columns[Side];
-};
-
-// With dilation, a tile's targets are as far apart as the taps.
-class Tiling {
- public:
-  Tiling(const Routes& routes, Index batch)
-      : y_(routes.y.walks[0]),
-        x_(routes.x.walks[0]),
-        tops_(starts(y_)),
-        lefts_(starts(x_)),
-        batch_(batch) {}
-
-  Index count() const { return batch_ * tops_.size() * lefts_.size(); }
-  Index tap(Index i, Index j) const { return y_.tap(i) * 3 + x_.tap(j); }
-
-  Square<kSide> sources(Index tile, Index channels) const {
-    return square<kSide>(tile, channels, y_.start, x_.start, y_.sources, x_.sources);
-  }
-  Square<kTile> targets(Index tile, Index channels) const {
-    return square<kTile>(tile, channels, 0, 0, y_.count, x_.count);
-  }
-
- private:
-  static std::vector<Index> starts(const Walk& walk) {
-    std::vector<Index> found;
-    for (Index m = 0; m < walk.count; ++m) {
-      if (m / walk.dilation % kTile == 0) found.push_back(m);
-    }
-    return found;
-  }
-
-  template <int Side>
-  Square<Side> square(Index tile, Index channels, Index top, Index left, Index height,
-                      Index width) const {
-    const Index across = lefts_.size(), down = tops_.size(), image = tile / across / down;
-    top += tops_[tile / across % down], left += lefts_[tile % across];
-    Square<Side> s;
-    for (int n = 0; n < Side; ++n, top += y_.dilation, left += x_.dilation) {
-      s.rows[n] = top >= 0 && top < height ? (image * height + top) * width * channels : -1;
-      s.columns[n] = left >= 0 && left < width ? left * channels : -1;
-    }
-    return s;
-  }
-
-  Walk y_, x_;
-  std::vector<Index> tops_, lefts_;
-  Index batch_;
-};
+// With a larger share of inaccurate tiles, the direct algorithm is faster on all.
+constexpr double kMostInaccurate = 0.4;
 
 // Transforms `channels` channels of a square of pixels into one row of the matrices.
 template <class Transform>
@@ -95,8 +31,8 @@ void transform_square(const float* image, const Square<Transform::kFrom>& s, Ind
     Index offset = row * to.row_step + c;
     transform<Transform>(
         [&](int i, int j) JAXPOOL_INLINED {
-          if ((s.rows[i] | s.columns[j]) < 0) return Floats{};
-          return lanes.load(image + c + s.rows[i] + s.columns[j]);
+          if (!s.holds(i, j)) return Floats{};
+          return lanes.load(image + c + s.offset(i, j));
         },
         [&](int, int, Floats v) JAXPOOL_INLINED {
           store(to.data + offset, v);
@@ -116,27 +52,140 @@ bool transform_back(Matrices from, Index row, Index channels, const Square<Trans
     transform<Transform>([&](int i, int j)
                              JAXPOOL_INLINED { return lanes.load(&from.at(i, j, offset)); },
                          [&](int i, int j, Floats v) JAXPOOL_INLINED {
-                           if ((s.rows[i] | s.columns[j]) < 0) return;
-                           lanes.store(image + c + s.rows[i] + s.columns[j], v);
+                           if (!s.holds(i, j)) return;
+                           lanes.store(image + c + s.offset(i, j), v);
                            zeros += v * 0.f;
                          });
   }
   return across_lanes(zeros, std::plus<>()) == 0;
 }
 
-// Rows `sources` of one panel of the transformed weights.
-void transform_weights(const Weights& w, const Tiling& tiling, Index group, Range sources,
-                       Range targets, Matrices to) {
-  const Index size = sources.size() * to.row_step;
-  alignas(64) float taps[3 * 3][kLanes * kPanel];
-  for (Index n = 0; n < 3 * 3; ++n)
-    w.pack(tiling.tap(n / 3, n % 3), group, sources, targets, taps[n]);
-  for (Index at = 0; at < size; at += kLanes) {
-    transform<FromWeights>([&](int i, int j) JAXPOOL_INLINED { return load(taps[i * 3 + j] + at); },
-                           [&](int i, int j, Floats v) JAXPOOL_INLINED {
-                             store(&to.at(i, j, sources.begin * to.row_step + at), v);
-                           });
+// How a block of tiles is computed: by the transform, or tap by tap.
+struct Transformed {
+  using Sources = FromInputs;
+  using Taps = FromWeights;
+  using Targets = ToOutputs;
+  static constexpr Index kWeightMatrices = kWeightPoints;
+
+  // Calls `product(sources, weights, targets, accumulate)` with the numbers of three matrices.
+  template <class Product>
+  static void for_each_product(Product&& product) {
+    for (Index p = 0; p < kPoints; ++p) product(p, p, p, false);
   }
+};
+
+struct Untransformed {
+  using Sources = Unchanged<kSide>;
+  using Taps = Unchanged<3>;
+  using Targets = Unchanged<kTile>;
+  static constexpr Index kWeightMatrices = 3 * 3;
+
+  template <class Product>
+  static void for_each_product(Product&& product) {
+    for (Index tap = 0; tap < 3 * 3; ++tap) {
+      for (Index n = 0; n < kTile * kTile; ++n) {
+        const Index target = n / kTile * kSide + n % kTile;
+        product(target + tap / 3 * kSide + tap % 3, tap, target, tap > 0);
+      }
+    }
+  }
+};
+
+// Every panel of every group's weights, as `Scheme` multiplies by them.
+template <class Scheme>
+class PackedWeights {
+ public:
+  PackedWeights(const Workers& workers, const Weights& w, const Tiling& tiling, Index groups)
+      : sources(w.from),
+        panels(w.to),
+        panel_size_(Matrices::size_for(sources, panels[0].size(), Scheme::kWeightMatrices)),
+        memory_(groups * panels.count * panel_size_) {
+    const Index runs = ceil_div(sources, kLanes);
+    workers.run_ranges(groups * panels.count * runs, [&](Range jobs) {
+      for (Index job = jobs.begin; job < jobs.end; ++job) {
+        pack(w, tiling, job / runs / panels.count, job / runs % panels.count,
+             share(sources, runs, job % runs, kLanes));
+      }
+    });
+  }
+
+  Matrices panel(Index group, Index n) const {
+    return {memory_.data() + (group * panels.count + n) * panel_size_, sources, panels[n].size()};
+  }
+
+  const Index sources;
+  const Panels panels;
+
+ private:
+  void pack(const Weights& w, const Tiling& tiling, Index group, Index n, Range rows) const {
+    const Matrices to = panel(group, n);
+    alignas(64) float taps[3 * 3][kLanes * kPanel];
+    for (Index t = 0; t < 3 * 3; ++t)
+      w.pack(tiling.tap(t / 3, t % 3), group, rows, panels[n], taps[t]);
+    for (Index at = 0; at < rows.size() * to.row_step; at += kLanes) {
+      const Index offset = rows.begin * to.row_step + at;
+      Floats largest{}, smallest = splat(INFINITY);
+      transform<typename Scheme::Taps>(
+          [&](int i, int j) JAXPOOL_INLINED {
+            const Floats v = load(taps[i * 3 + j] + at);
+            largest = maximum(largest, magnitude(v)), smallest = minimum(smallest, magnitude(v));
+            return v;
+          },
+          [&](int i, int j, Floats v)
+              JAXPOOL_INLINED { store(to.point(i * Scheme::Taps::kTo + j) + offset, v); });
+      if constexpr (std::is_same_v<Scheme, Transformed>) {
+        store(to.point(kLargestTap) + offset, largest);
+        store(to.point(kSmallestTap) + offset, smallest);
+      }
+    }
+  }
+
+  Index panel_size_;
+  Scratch memory_;
+};
+
+// The numbers of some tiles, for each group.
+using TileLists = std::vector<std::vector<Index>>;
+
+// Says whether all results are finite.
+template <class Scheme>
+bool convolve_tiles(const Workers& workers, const Tiling& tiling, const TileLists& lists,
+                    const PackedWeights<Scheme>& weights, const float* from, float* to) {
+  const Panels& panels = weights.panels;
+  const Index groups = lists.size(), depth = weights.sources;
+  Index blocks = 1;
+  for (const auto& list : lists) blocks = std::max(blocks, ceil_div(list.size(), kBlockTiles));
+  const Index shares = std::min(panels.count, ceil_div(workers.balanced_jobs(), blocks * groups));
+  std::atomic<bool> finite{true};
+  workers.run(blocks * groups * shares, [&](Index job) {
+    const Index group = job / blocks / shares;
+    const Range block = share(lists[group].size(), blocks, job % blocks, 6);
+    const Index *const tiles = lists[group].data() + block.begin, count = block.size();
+    if (count == 0) return;
+    const Range some = share(panels.count, shares, job / blocks % shares);
+    const Scratch source_memory(Matrices::size_for(count, depth));
+    const Scratch product_memory(Matrices::size_for(count, kPanel));
+    const Matrices sources(source_memory.data(), count, depth);
+    for (Index t = 0; t < count; ++t) {
+      transform_square<typename Scheme::Sources>(
+          from + group * depth, tiling.sources(tiles[t], groups * depth), depth, sources, t);
+    }
+    for (Index n = some.begin; n < some.end; ++n) {
+      const Index width = panels[n].size();
+      const Matrices products(product_memory.data(), count, width), right = weights.panel(group, n);
+      Scheme::for_each_product([&](Index a, Index b, Index c, bool accumulate) {
+        multiply({sources.point(a), sources.row_step, 1}, right.point(b),
+                 {products.point(c), products.row_step}, {count, depth, width}, accumulate);
+      });
+      for (Index t = 0; t < count; ++t) {
+        if (!transform_back<typename Scheme::Targets>(
+                products, t, width, tiling.targets(tiles[t], groups * panels.columns),
+                to + group * panels.columns + panels[n].begin))
+          finite = false;
+      }
+    }
+  });
+  return finite;
 }
 
 bool accepts(const Convolution& c) {
@@ -146,65 +195,45 @@ bool accepts(const Convolution& c) {
          fits(c.axes[2]);
 }
 
+// Says whether it did.
+bool convolve_if_accurate(const Workers& workers, const Convolution& c, Direction direction,
+                          const float* from, const float* weights, float* to) {
+  const Tiling tiling(Routes(c.axes, direction), c.batch);
+  const Weights w(c, direction, weights);
+  TileLists accurate(c.groups), others(c.groups);
+  Index inaccurate = 0;
+  {
+    const PackedWeights<Transformed> packed(workers, w, tiling, c.groups);
+    for (Index group = 0; group < c.groups; ++group) {
+      const Demand demand =
+          demand_of(w.from, packed.panels, [&](Index n) { return packed.panel(group, n); });
+      if (demand.least_window == INFINITY) return false;
+      const auto flags =
+          accurate_tiles(workers, tiling, demand, from + group * w.from, w.from, c.groups * w.from);
+      for (Index tile = 0; tile < tiling.count(); ++tile)
+        (flags[tile] ? accurate : others)[group].push_back(tile);
+      inaccurate += others[group].size();
+    }
+    if (inaccurate > kMostInaccurate * c.groups * tiling.count()) return false;
+    if (!convolve_tiles(workers, tiling, accurate, packed, from, to)) return false;
+  }
+  if (inaccurate > 0) {
+    const PackedWeights<Untransformed> packed(workers, w, tiling, c.groups);
+    convolve_tiles(workers, tiling, others, packed, from, to);
+  }
+  return true;
+}
+
 void convolve(const Workers& all, const Convolution& c, Direction direction, const float* from,
               const float* weights, float* to) {
   const Workers workers = all.sized_for(c.products() / kLanes / 2);
-  const Routes routes(c.axes, direction);
-  const Tiling tiling(routes, c.batch);
-  const Weights w(c, direction, weights);
-  const Panels panels(w.to);
-  const Index panel_size = Matrices::size_for(w.from, panels[0].size());
-  const Scratch transformed(c.groups * panels.count * panel_size);
-  auto weights_of = [&](Index group, Index n) {
-    return Matrices(transformed.data() + (group * panels.count + n) * panel_size, w.from,
-                    panels[n].size());
-  };
-  const Index runs = ceil_div(w.from, kLanes);
-  workers.run_ranges(c.groups * panels.count * runs, [&](Range jobs) {
-    for (Index job = jobs.begin; job < jobs.end; ++job) {
-      const Index group = job / runs / panels.count, n = job / runs % panels.count;
-      transform_weights(w, tiling, group, share(w.from, runs, job % runs, kLanes), panels[n],
-                        weights_of(group, n));
-    }
-  });
-
-  const Index blocks = ceil_div(tiling.count(), kBlockTiles);
-  const Index shares = std::min(panels.count, ceil_div(workers.balanced_jobs(), blocks * c.groups));
-  std::atomic<bool> finite{true};
-  workers.run(blocks * c.groups * shares, [&](Index job) {
-    const Range tiles = share(tiling.count(), blocks, job % blocks, 6);
-    const Range some = share(panels.count, shares, job / blocks % shares);
-    const Index group = job / blocks / shares;
-    const Scratch source_memory(Matrices::size_for(tiles.size(), w.from));
-    const Scratch product_memory(Matrices::size_for(tiles.size(), kPanel));
-    const Matrices sources(source_memory.data(), tiles.size(), w.from);
-    for (Index t = 0; t < tiles.size(); ++t) {
-      transform_square<FromInputs>(from + group * w.from,
-                                   tiling.sources(tiles.begin + t, c.groups * w.from), w.from,
-                                   sources, t);
-    }
-    for (Index n = some.begin; n < some.end; ++n) {
-      const Index width = panels[n].size();
-      const Matrices products(product_memory.data(), tiles.size(), width),
-          right = weights_of(group, n);
-      for (Index p = 0; p < kPoints; ++p) {
-        multiply({sources.point(p), sources.row_step, 1}, right.point(p),
-                 {products.point(p), products.row_step}, {tiles.size(), w.from, width}, false);
-      }
-      for (Index t = 0; t < tiles.size(); ++t) {
-        const auto square = tiling.targets(tiles.begin + t, c.groups * w.to);
-        if (!transform_back<ToOutputs>(products, t, width, square,
-                                       to + group * w.to + panels[n].begin))
-          finite = false;
-      }
-    }
-  });
-  if (!finite) kDirect.convolve(all, c, direction, from, weights, to);
+  if (!convolve_if_accurate(workers, c, direction, from, weights, to))
+    kDirect.convolve(all, c, direction, from, weights, to);
 }
 
 // The gradient of the weights from channels `inputs` to `outputs` of one group, summed over
 // `tiles`.
-bool correlate_block(const Convolution& c, const Tiling& tiling, Range tiles, Index group,
+void correlate_block(const Convolution& c, const Tiling& tiling, Range tiles, Index group,
                      Range inputs, Range outputs, const float* input, const float* gradient,
                      float* weights) {
   const Index from = inputs.size(), to = outputs.size(), row = c.groups * c.outputs;
@@ -231,32 +260,63 @@ bool correlate_block(const Convolution& c, const Tiling& tiling, Range tiles, In
   }
   const Index tap = c.inputs * row;
   const Square<3> window{{0, 3 * tap, 6 * tap}, {0, tap, 2 * tap}};
-  bool finite = true;
-  for (Index i = 0; i < from; ++i) {
-    finite &=
-        transform_back<ToWeights>(sums, i, to, window, weights + (inputs.begin + i) * row + column);
-  }
-  return finite;
+  for (Index i = 0; i < from; ++i)
+    transform_back<ToWeights>(sums, i, to, window, weights + (inputs.begin + i) * row + column);
 }
 
-void weight_gradient(const Workers& all, const Convolution& c, const float* input,
-                     const float* gradient, float* weights) {
-  const Workers workers = all.sized_for(c.products() / kLanes / 2);
+// Of one group's weights.
+double squared_norm(const Workers& workers, const Convolution& c, const float* weights) {
+  std::vector<double> rows(3 * 3 * c.inputs);
+  workers.sized_for(double(rows.size()) * c.outputs / 4).run_ranges(rows.size(), [&](Range some) {
+    for (Index n = some.begin; n < some.end; ++n) {
+      Floats squares{};
+      for (Index o = 0; o < c.outputs; o += kLanes) {
+        const Floats v = Lanes(c.outputs - o).load(weights + n * c.groups * c.outputs + o);
+        squares += v * v;
+      }
+      rows[n] = across_lanes(squares, std::plus<>());
+    }
+  });
+  return std::accumulate(rows.begin(), rows.end(), 0.);
+}
+
+// Says whether it did.
+bool correlate_if_accurate(const Workers& workers, const Convolution& c, const float* input,
+                           const float* gradient, float* weights) {
   const Tiling tiling(Routes(c.axes, Direction::kForward), c.batch);
+  if (are_whole(gradient, tiling.target_pixels() * c.groups * c.outputs) &&
+      are_whole(input, tiling.source_pixels() * c.groups * c.inputs))
+    return false;
+  std::vector<double> least(c.groups);
+  for (Index group = 0; group < c.groups; ++group) {
+    least[group] = least_squared_norm(workers, tiling, input + group * c.inputs, c.inputs,
+                                      gradient + group * c.outputs, c.outputs, c.groups);
+    if (!(least[group] < INFINITY)) return false;
+  }
   const Panels panels(c.outputs);
   const Index runs = ceil_div(c.inputs, kBlockInputs), blocks = c.groups * runs * panels.count;
   const Index parts = std::clamp<Index>(tiling.count() / (4 * kSummedTiles), 1,
                                         ceil_div(workers.balanced_jobs(), blocks));
   const PartialSums sums(weights, c.weights(), parts);
-  std::atomic<bool> finite{true};
   workers.run(parts * blocks, [&](Index job) {
     const Index part = job / blocks, block = job % blocks, n = block / panels.count;
-    if (!correlate_block(c, tiling, share(tiling.count(), parts, part), n / runs,
-                         share(c.inputs, runs, n % runs, kLanes), panels[block % panels.count],
-                         input, gradient, sums.part(part)))
-      finite = false;
+    correlate_block(c, tiling, share(tiling.count(), parts, part), n / runs,
+                    share(c.inputs, runs, n % runs, kLanes), panels[block % panels.count], input,
+                    gradient, sums.part(part));
   });
-  finite ? sums.add_up(workers) : kDirect.weight_gradient(all, c, input, gradient, weights);
+  sums.add_up(workers);
+  for (Index group = 0; group < c.groups; ++group) {
+    const double found = squared_norm(workers, c, weights + group * c.outputs);
+    if (!(found >= least[group] && found < INFINITY)) return false;
+  }
+  return true;
+}
+
+void weight_gradient(const Workers& all, const Convolution& c, const float* input,
+                     const float* gradient, float* weights) {
+  const Workers workers = all.sized_for(c.products() / kLanes / 2);
+  if (!correlate_if_accurate(workers, c, input, gradient, weights))
+    kDirect.weight_gradient(all, c, input, gradient, weights);
 }
 
 }  // namespace

@@ -73,6 +73,13 @@ struct ToWeights {
   }
 };
 
+// For tiles that take direct sums
+template <int Side>
+struct Unchanged {
+  static constexpr int kFrom = Side, kTo = Side;
+  static JAXPOOL_INLINE Line<Side> apply(const Line<Side>& values) { return values; }
+};
+
 // The transform along both axes of a square: `read(row, column)`, `write(row, column, value)`.
 template <class Transform, class Read, class Write>
 JAXPOOL_INLINE void transform(Read&& read, Write&& write) {
