@@ -11,8 +11,8 @@ os.environ["XLA_FLAGS"] = (
     f"{os.environ.get('XLA_FLAGS', '')} --xla_force_host_platform_device_count=4".strip()
 )
 os.environ["KERAS_BACKEND"] = "jax"
-# CUDA would otherwise convolve float32 as TF32.
-jax.config.update("jax_default_matmul_precision", "highest")
+if jax.default_backend() == "gpu":  # whose default precision is TF32
+    jax.config.update("jax_default_matmul_precision", "highest")
 
 
 def pytest_addoption(parser):

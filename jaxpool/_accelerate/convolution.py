@@ -69,9 +69,10 @@ class _Reading:
         positions = (*(kernel[n] for n in order), *kernel[-2:])
         in_order = tuple(axes[n] for n in order)
         name = "conv_transpose" if transposed else "conv"
-        return Convolution(
-            in_order, channel, positions, groups, self.precision, name, transposed=transposed
-        )
+        # Flax and Keras pad a causal series themselves, and then ask for no padding.
+        causal = len(axes) == 1 and not axes[0].is_padded
+        plan = Convolution(in_order, channel, positions, groups, self.precision, name)
+        return replace(plan, transposed=transposed, causal=causal)
 
 
 def _convolution(equation: Any, producers: dict[Any, Any]) -> Replacement | str:

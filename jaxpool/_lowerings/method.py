@@ -20,7 +20,7 @@ Problem = TypeVar("Problem", bound=Situated)
 
 @dataclass(frozen=True)
 class Need(Generic[Problem]):
-    """A condition, and what to tell people where it does not hold."""
+    """A condition, and what to tell people where it does not hold, if anything."""
 
     holds: Callable[[Problem], bool]
     otherwise: str | Callable[[], str]
@@ -63,8 +63,8 @@ def first_willing(table: Sequence[Method[Problem]], problem: Problem) -> Choice:
     for method in table:
         if situation.kind not in method.kinds or situation.mode not in method.modes:
             continue
-        if objection := method.declines(problem):
-            declined.append((method.name, objection))
+        if (objection := method.declines(problem)) is not None:
+            declined += [(method.name, objection)] * bool(objection)
             continue
         name, reason = method.name, method.reason
         if method.builds_on:

@@ -5,6 +5,7 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array
 
 from jaxpool._arrays.dtypes import common_type, is_float8
@@ -35,7 +36,6 @@ def convolve(
     """
     common = common_type(x, kernel)
     if not jnp.issubdtype(common, jnp.inexact):
-        plan = replace(plan, integer_bits=8 * common.itemsize)
         common = common if common.itemsize >= 4 else jnp.dtype(jnp.int32)
     working = common if dtype is None else common_type(common, dtype)
     if dtype is None:
@@ -43,10 +43,15 @@ def convolve(
         dtype = common_type(working, bias) if floating_bias else working
     if is_float8(working):
         working = jnp.dtype(jnp.float32)
+    if jnp.issubdtype(working, jnp.integer):
+        # An operand that does not fit the working type wraps around into all of it.
+        types = (a.dtype if np.can_cast(a.dtype, working) else working for a in (x, kernel))
+        plan = replace(plan, integer_types=tuple(dtype.name for dtype in types))
     biased = common_type(working, dtype)
     if plan.precision is None:
         # The setting may have ended by the time the primitive is lowered.
         plan = replace(plan, precision=jax.default_matmul_precision.value)
+    plan = replace(plan, causal=plan.causal or _is_one_sided(plan, edges))
     y: Array = x.astype(working)
     if edges and not transposed:
         y = copy_edges(y, plan=edges, lowering=lowering)
@@ -58,3 +63,10 @@ def convolve(
         shape = with_sizes((1,) * y.ndim, {plan.channel_position: bias.shape[0]})
         y = add_broadcast(y.astype(biased), bias.astype(biased).reshape(shape), lowering)
     return y.astype(dtype)
+
+
+def _is_one_sided(plan: Convolution, edges: Edges | None) -> bool:
+    sides = [(axis.before, axis.overrun) for axis in plan.axes if axis.is_static]
+    frames = edges.frames if edges else ()
+    sides += [(-f.start, f.start + f.count - f.size) for f in frames if f.is_static]
+    return any((before > 0) != (after > 0) for before, after in sides)

@@ -40,9 +40,9 @@ class Convolution:
 
     `kernel_positions` gives the kernel's axis for each of `axes`, then its I and O axes. The first
     `mapped` axes of every operand pair kernels with data, as `vmap` does. Data axes that have no
-    other role are batch axes. `integer_bits` is the width that integer operands had before they
+    other role are batch axes. `integer_types` are those that integer operands had before they
     were widened to the result's type. `transposed` says that the user's operation, `name`, is the
-    adjoint of this one.
+    adjoint of this one. It may be `causal` if it is padded on one side only, or was beforehand.
     """
 
     axes: Axes
@@ -52,8 +52,9 @@ class Convolution:
     precision: Any = None
     name: str = ""
     mapped: int = 0
-    integer_bits: int = 0
+    integer_types: tuple[str, ...] = ()
     transposed: bool = False
+    causal: bool = False
 
     @property
     def taps(self) -> int:

@@ -1,6 +1,6 @@
 """Convolution and its two gradients, which transpose into each other."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -49,11 +49,17 @@ def _define(form: Kind) -> PlannedPrimitive:
     return operation
 
 
+def _transpose(form: PlannedPrimitive, order: int) -> Callable[..., Array]:
+    """The cotangent comes first if `order` is 1, and last if it is -1. It may fill its type."""
+
+    def rule(cotangent: Array, other: Array, *, plan: Convolution, lowering: str) -> Any:
+        plan = replace(plan, integer_types=(other.dtype.name,) * len(plan.integer_types))
+        return form(*(cotangent, other)[::order], plan=plan, lowering=lowering)
+
+    return rule
+
+
 conv, input_gradient, kernel_gradient = map(_define, ROLES)
-define_transposes(conv, input_gradient, lambda g, x, **params: kernel_gradient(x, g, **params))
-define_transposes(input_gradient, conv, kernel_gradient)
-define_transposes(
-    kernel_gradient,
-    lambda kernel, g, **params: input_gradient(g, kernel, **params),
-    lambda kernel, x, **params: conv(x, kernel, **params),
-)
+define_transposes(conv, _transpose(input_gradient, 1), _transpose(kernel_gradient, -1))
+define_transposes(input_gradient, _transpose(conv, 1), _transpose(kernel_gradient, 1))
+define_transposes(kernel_gradient, _transpose(input_gradient, -1), _transpose(conv, -1))

@@ -60,7 +60,6 @@ class ConvolutionCase(NamedTuple):
     options: dict
     transposed: bool = False
     layouts: tuple | None = None
-    precision: str | None = None
 
     @property
     def groups(self):
@@ -86,9 +85,7 @@ class ConvolutionCase(NamedTuple):
     def function(self, lowering, **more):
         """The operation on arrays in the reference's layouts."""
         op = jp.conv_transpose if self.transposed else jp.conv
-        op = functools.partial(
-            op, lowering=lowering, **{"precision": self.precision, **self.options, **more}
-        )
+        op = functools.partial(op, lowering=lowering, **{**self.options, **more})
         if self.layouts is None:
             return op
         layout, kernel_layout = self.layouts

@@ -10,9 +10,7 @@ from tests.support.variants import is_cuda_form_on_a_cpu
 
 CASES = {
     "dense": Case((2, 9, 12, 32), (3, 3), 32, dict(padding="SAME")),
-    "dense at default precision": Case(
-        (3, 15, 16, 24), (3, 3), 32, dict(padding=1), precision="default"
-    ),
+    "dense in tiles": Case((3, 15, 16, 24), (3, 3), 32, dict(padding=1)),
     "few outputs": Case((2, 9, 7, 20), (3, 2), 2, dict(padding=(2, 0), dilation=(1, 2))),
     "strided volume": Case((2, 5, 6, 7, 6), (2, 3, 2), 5, dict(strides=(1, 2, 1))),
     "dense stride 2": Case((2, 10, 13, 32), (3, 3), 16, dict(strides=2, padding=1)),
@@ -52,7 +50,8 @@ CASES = {
     ),
     "one channel": Case((2, 9, 37, 1), (5, 3), 1, dict(padding="SAME")),
     "three channels": Case((1, 6, 45, 3), (3, 4), 3, dict(strides=(2, 1), padding=(1, 3))),
-    "long filter": Case((2, 3000, 1), (901,), 1, dict(padding="CAUSAL"), precision="default"),
+    "long filter": Case((2, 4000, 1), (1501,), 1, dict(padding="SAME")),
+    "long causal filters": Case((2, 300, 3), (101,), 3, dict(groups=3, padding="CAUSAL")),
     "multiplier 11": Case((2, 6, 5, 3), (3, 3), 33, dict(groups=3, padding="REFLECT")),
     "grouped patches": Case((2, 9, 8, 2), (4, 3), 24, dict(groups=2, strides=(4, 3))),
     "small groups": Case((2, 8, 11, 32), (3, 3), 32, dict(groups=8, padding=1)),
@@ -86,8 +85,6 @@ CASES = {
 @pytest.mark.parametrize("name", CASES)
 def test_values_gradients_and_containment(variant, lowering, name):
     case = CASES[name]
-    if case.precision and jax.default_backend() == "gpu":
-        pytest.skip("the default precision is TF32 here")
     run, arguments = case.compiled(lowering), case.arguments()
     expected = case.expected(*arguments)
     assert_convolution_close(run(*arguments), expected)

@@ -103,6 +103,28 @@ def test_int8_convolution_is_exact_in_int32(lowering, name):
     assert_equal(y, case.reference.forward(x, kernel) + bias)
 
 
+INTEGERS = ConvolutionCase((2, 40, 41, 3), (3, 2), 4, dict(strides=(1, 2)))
+INTEGER_OPERANDS = INTEGERS.arguments(lambda shape, seed: whole(shape, -999, 999, seed, np.int32))
+
+
+def transposes(lowering):
+    @jax.jit
+    def run(x, kernel, _, cotangent):
+        fn = INTEGERS.function(lowering)
+        by_input = jax.linear_transpose(lambda x: fn(x, kernel), x)
+        by_kernel = jax.linear_transpose(lambda kernel: fn(x, kernel), kernel)
+        return fn(x, kernel), *by_input(cotangent), *by_kernel(cotangent)
+
+    return run
+
+
+def test_integer_convolution_transposes_exactly(lowering):
+    x, kernel, bias, cotangent = INTEGER_OPERANDS
+    expected = INTEGERS.expected(x, kernel, 0 * bias, cotangent)
+    for result, wanted in zip(transposes(lowering)(*INTEGER_OPERANDS), expected):
+        assert_equal(result, wanted)
+
+
 def test_integer_convolution_is_exact_beyond_what_float32_holds(lowering):
     x, kernel = np.full((1, 3, 3001), 255, np.uint8), np.full((3, 3001, 1), -127, np.int8)
     assert jp.conv(x, kernel, lowering=lowering).item() == 3 * 3001 * 255 * -127

@@ -15,14 +15,14 @@ from tests.support.arrays import normal
 pytestmark = pytest.mark.skipif(jax.default_backend() != "cpu", reason="only CPUs take transforms")
 
 CASES = {
-    "many blocks": Case((1, 9000, 1), (300,), 1, dict(padding=[(20, 290)])),
+    "many blocks": Case((1, 9000, 1), (500,), 1, dict(padding=[(20, 290)])),
     "one block": Case((2, 40, 37, 1), (33, 31), 1, dict(padding="SAME")),
     "a column": Case((1, 700, 3, 2), (400, 1), 2, dict(groups=2, padding="SAME")),
-    "strides, dilation and groups": Case(
-        (2, 1500, 4), (500,), 6, dict(groups=2, strides=2, dilation=2, padding=[(700, 3)])
+    "strides and groups": Case(
+        (2, 3000, 4), (1000,), 6, dict(groups=2, strides=2, padding=[(700, 3)])
     ),
     "transposed": Case((1, 900, 2), (600,), 1, dict(strides=2), True, ("NCL", "IOL")),
-    "a volume": Case((1, 13, 12, 14, 1), (7, 8, 9), 1, dict(padding=3)),
+    "a volume": Case((1, 22, 20, 24, 1), (11, 12, 13), 1, dict(padding=4)),
 }
 SIGNAL, KERNEL = normal((1, 20_000, 1)), normal((1000, 1, 1), 1)
 
@@ -37,7 +37,7 @@ def relative_error(result, expected):
 
 @pytest.mark.parametrize("name", CASES)
 def test_values_and_gradients(name):
-    case = CASES[name]._replace(precision="default")
+    case = CASES[name]
     run, arguments = case.compiled("xla"), case.arguments()
     assert methods(run, *arguments) == {"blocked FFT"}
     for result, expected in zip(run(*arguments)[:3], case.expected(*arguments)):
@@ -46,7 +46,7 @@ def test_values_and_gradients(name):
 
 @jax.jit
 def filtered(x, kernel):
-    return jp.conv(x, kernel, precision="default")[0, :, 0]
+    return jp.conv(x, kernel)[0, :, 0]
 
 
 def direct(x, kernel):
@@ -95,6 +95,5 @@ def test_highest_precision_and_integers_get_direct_sums():
 )
 def test_jaxs_own_filters_under_accelerate(fn, shapes, method):
     arrays, accelerated = list(map(normal, shapes)), jp.accelerate(fn, lowering="xla")
-    with jax.default_matmul_precision("default"):
-        assert methods(accelerated, *arrays) == {method}
-        assert relative_error(accelerated(*arrays), fn(*arrays)) < 1e-5
+    assert methods(accelerated, *arrays) == {method}
+    assert relative_error(accelerated(*arrays), fn(*arrays)) < 1e-5

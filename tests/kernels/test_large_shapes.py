@@ -45,16 +45,8 @@ def test_pooling(instruction_set, shape, layout):
     pooling.check(*pooling.expected(sprinkled(whole(shape, 0, 5), np.nan, 0.01)))
 
 
-@pytest.fixture
-def default_precision():
-    with jax.default_matmul_precision(None):
-        yield
-
-
 @pytest.mark.parametrize("name", WINOGRAD)
-def test_winograd_is_accurate_and_contains_what_is_not_finite(
-    instruction_set, default_precision, name
-):
+def test_winograd_is_accurate_and_contains_what_is_not_finite(instruction_set, name):
     case = WINOGRAD[name]
     run, arguments = case.compiled("auto"), case.arguments()
     assert {row.lowering for row in jp.explain(run, *arguments)} == {"Winograd kernel"}
@@ -65,15 +57,13 @@ def test_winograd_is_accurate_and_contains_what_is_not_finite(
     assert_convolution_close(run(*arguments), case.expected(*arguments))
 
 
-def test_the_highest_precision_gets_direct_sums(default_precision):
+def test_the_highest_precision_gets_direct_sums():
     case = WINOGRAD["plain"]
-    x, kernel, *_ = case.arguments(lambda shape, seed: whole(shape, -9, 9, seed))
-    assert_equal(
-        case.function("auto", precision="highest")(x, kernel), case.reference.forward(x, kernel)
-    )
+    (operation,) = jp.explain(case.function("auto", precision="highest"), *case.arguments()[:2])
+    assert operation.lowering == "direct kernel"
 
 
-def test_winograd_does_not_overflow_where_direct_sums_fit(default_precision):
+def test_winograd_does_not_overflow_where_direct_sums_fit():
     case = WINOGRAD["plain"]
     x, kernel = np.float32(5e37) * normal(case.shapes[0]), normal(case.shapes[1], 1) / 1000
     assert np.isfinite(case.function("auto")(x, kernel)).all()

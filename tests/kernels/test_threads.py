@@ -19,7 +19,7 @@ KERNELS = [normal(shape, 1) for shape in [(3, 3, 3, 32), (3, 3, 32, 32), (3, 3, 
 @jax.grad
 def gradients(arrays):
     x, stem, dense, depthwise = arrays
-    y = jp.conv(jp.conv(x, stem), dense, precision="default")
+    y = jp.conv(jp.conv(x, stem), dense)
     return jp.max_pool(jp.conv(y, depthwise, groups=32), 3, 2).sum()
 
 

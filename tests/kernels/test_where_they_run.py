@@ -80,5 +80,7 @@ def test_strides_whose_offsets_would_overflow():
     assert_declined(jp.explain(far), "far beyond")
 
 
-def test_integers():
-    assert_declined(jp.explain(jp.conv, X.astype(np.int8), KERNEL.astype(np.int8)), "floats")
+def test_narrow_integers_are_convolved_as_floats():
+    (operation,) = jp.explain(jp.conv, X.astype(np.int8), KERNEL.astype(np.int8))
+    assert operation.lowering == "direct kernel on digits"
+    assert_declined(jp.explain(jp.conv, X.astype(np.int32), KERNEL.astype(np.int32)), "floats")

@@ -22,6 +22,7 @@ from tests.conformance import (
     test_movement,
     test_pooling,
     test_roi_align,
+    test_types,
     test_unfold,
 )
 from tests.conformance.comparisons import Pooling
@@ -55,6 +56,7 @@ def programs():
             )
     for case in test_convolution.CASES.values():
         yield case.compiled("auto"), shaped(*case.shapes), 1
+    yield test_types.transposes("auto"), test_types.INTEGER_OPERANDS, 1
     for fn, arguments, _ in test_movement.CASES.values():
         yield partial(fn, lowering="auto"), arguments, 1
     for module in (test_unfold, test_median_pool, test_roi_align):

@@ -12,7 +12,7 @@ UNTUNED = {
     "RESULT_LIMIT": "XLA aborts on more",
     "_SHORT_AXIS_SHARDS": "where XLA's partitioner goes wrong",
     "_MOST_CHANNELS": "MPSGraph goes wrong on more",
-    "_EXACT_BITS": "float32",
+    "_WHOLE_SCALE": "float32",
     **dict.fromkeys(("THREADS", "MULTIPROCESSORS"), "the GPU's dimensions"),
     **dict.fromkeys(("_SECTOR_BYTES", "_VECTOR_BYTES"), "the GPU's units of memory"),
 }

@@ -28,7 +28,7 @@ def test_gradients_through_shard_map(name):
 
 
 def test_a_long_kernel_gets_transforms_per_device_and_none_when_partitioned():
-    case = conv((1500,), (1, 1), layout="NHC", precision="default")
+    case = conv((1500,), (1, 1), layout="NHC")
     x, weights, _ = case.arguments(batch=2, height=6000)
     mesh = mesh_of(N=2)
     mapped = jax.jit(per_device(case, mesh).fn)

@@ -52,7 +52,8 @@ class ChannelsLast:
             kernel_positions=tuple(range(-len(axes) - 2, 0)),
             groups=plan.groups * copies,
             precision=_as_lax_reads(plan.precision),
-            integer_bits=plan.integer_bits,
+            integer_types=plan.integer_types,
+            causal=plan.causal,
         )
         self.shapes: dict[str, Shape] = {
             "input": (batches[0], *(axis.size for axis in axes), copies * data[channels]),

@@ -11,6 +11,7 @@ from jaxpool._lowerings.convolution import (
     forward_only,
     grouped_choice,
     im2col,
+    integer_choice,
     matmul,
     partitioner_choice,
     subpixel,
@@ -42,12 +43,7 @@ _INPUT, _KERNEL = (Kind.INPUT_GRADIENT,), (Kind.KERNEL_GRADIENT,)
 
 
 def choose(plan: Convolution, situation: Situation) -> Choice:
-    problem = Convolving(plan, situation)
-    choice = first_willing(METHODS, problem)
-    if not problem.needs_digits:
-        return choice
-    reason = "this back end convolves only floats"
-    return choice._replace(name=f"{choice.name} on digits", reason=reason)
+    return first_willing(METHODS, Convolving(plan, situation))
 
 
 def _splits_into_subimages(p: Convolving) -> bool:
@@ -179,4 +175,4 @@ _DIRECT_SUMS: tuple[Method[Convolving], ...] = (
     Method("convolution", "", keeping_shards(xla), _FORMS),
 )
 
-METHODS = (fft_choice.method(_DIRECT_SUMS), *_DIRECT_SUMS)
+METHODS = (integer_choice.method(_DIRECT_SUMS), fft_choice.method(_DIRECT_SUMS), *_DIRECT_SUMS)

@@ -170,7 +170,7 @@ METHODS: tuple[Method[Convolving], ...] = (
         partial(convolve, algorithm="winograd"),
         tuple(ROLES),
         ("cpu",),
-        (*_COVERED, _THREE_BY_THREE, FAST_TRANSFORMS, _PAYS),
+        (*_COVERED, _THREE_BY_THREE, *FAST_TRANSFORMS, _PAYS),
     ),
     Method(
         "direct kernel",

@@ -1,16 +1,15 @@
 """Convolution with a long kernel as products of spectra, in overlapping blocks.
 
-A transform spreads NaN, infinity and the rounding errors of large values over its whole block. So
-each form also says whether its result can be trusted, and direct sums replace one that cannot.
+A transform spreads NaN, infinity and the rounding errors of large values over its whole block. The
+same transform of the operands' magnitudes shows whether each result stands out from those errors.
 
 Arrays here are (group, channel, batch, *block numbers, *places). Transforms run over the places of
 the axes that have a window.
 """
 
-import math
 from collections.abc import Callable, Sequence
 from functools import partial
-from typing import TypeAlias
+from typing import Any, TypeAlias
 
 import jax.numpy as jnp
 from jax import Array, lax
@@ -26,19 +25,23 @@ from jaxpool._plan.plans import Convolution
 from jaxpool._plan.sizes import split_axes
 
 Cut: TypeAlias = Callable[[Axes], Sequence[Blocks]]
+_WHOLE_SCALE = 2.0**12
+"""Direct sums add such fractions as 1/16 as exactly as whole numbers."""
 
 
-def forward(x: Array, kernel: Array, plan: Convolution, style: Style, *, cut: Cut) -> Array:
+def forward(
+    x: Array, kernel: Array, plan: Convolution, style: Style, *, cut: Cut, shares: bool = False
+) -> Array:
+    """With `shares`, each result is divided by the largest in its block."""
     blocks = cut(plan.axes)
     spectra = _spectra(_overlapping(x, plan, blocks, style), blocks)
     taps = jnp.moveaxis(
         kernel.reshape(*kernel.shape[:-1], plan.groups, -1), (-2, -3, -1), (0, 1, 2)
     )
-    gaps = {n - len(blocks): (0, 0, axis.dilation - 1) for n, axis in enumerate(plan.axes)}
-    response = _spectra(_filled_up(pad(taps, 0, gaps, style), blocks, style), blocks).conj()
+    response = _spectra(_filled_up(taps, blocks, style), blocks).conj()
     products = _summed(spectra[:, :, None], response[:, :, :, None], 1)
     counts = (x.shape[0], *(b.count for b in blocks))
-    y = _signals(products, blocks).reshape(-1, *counts, *(b.length for b in blocks))
+    y = _signals(products, blocks, shares).reshape(-1, *counts, *(b.length for b in blocks))
     y = lax.slice(y, [0] * y.ndim, (len(y), *counts, *(b.step for b in blocks)))
     rank = len(blocks)
     y = y.transpose(1, *(d for n in range(rank) for d in (2 + n, 2 + rank + n)), 0)
@@ -46,11 +49,13 @@ def forward(x: Array, kernel: Array, plan: Convolution, style: Style, *, cut: Cu
     return _every(y, [(unit_outputs(axis), axis.stride) for axis in plan.axes], 1)
 
 
-def input_gradient(g: Array, kernel: Array, plan: Convolution, style: Style, *, cut: Cut) -> Array:
-    return input_gradient_by(partial(forward, cut=cut), g, kernel, plan, style)
+def input_gradient(g: Array, kernel: Array, plan: Convolution, style: Style, **how: Any) -> Array:
+    return input_gradient_by(partial(forward, **how), g, kernel, plan, style)
 
 
-def kernel_gradient(x: Array, g: Array, plan: Convolution, style: Style, *, cut: Cut) -> Array:
+def kernel_gradient(
+    x: Array, g: Array, plan: Convolution, style: Style, *, cut: Cut, shares: bool = False
+) -> Array:
     blocks = cut(plan.axes)
     spectra = _spectra(_overlapping(x, plan, blocks, style), blocks)
     edges = {
@@ -60,19 +65,25 @@ def kernel_gradient(x: Array, g: Array, plan: Convolution, style: Style, *, cut:
     parts = {axis.position: (b.count, b.step) for axis, b in zip(plan.axes, blocks)}
     pieces = pad(g, 0, edges, style).reshape(split_axes(g.shape, parts))
     gradients = _spectra(_filled_up(_channels_first(pieces, plan), blocks, style), blocks).conj()
-    sums = _signals(_summed(spectra[:, :, None], gradients[:, None], 3), blocks)
-    taps = _every(sums, [(axis.span, axis.dilation) for axis in plan.axes], 3)
+    sums = _signals(_summed(spectra[:, :, None], gradients[:, None], 3), blocks, shares)
+    taps = _every(sums, [(axis.window, 1) for axis in plan.axes], 3)
     taps = jnp.moveaxis(taps, (0, 1, 2), (-2, -3, -1))
     return taps.reshape(*taps.shape[:-2], -1)
 
 
-def is_trusted(result: Array, a: Array, b: Array, terms: float, least_gain: float) -> Array:
-    """Whether `result` is finite and accurate. Each of its elements adds up to `terms` products."""
+def are_whole(x: Array) -> Array:
+    scaled = widened(x) * _WHOLE_SCALE
+    return (scaled == jnp.round(scaled)).all()
+
+
+def keeps_its_norm(result: Array, a: Array, b: Array, terms: float, least_gain: float) -> Array:
+    """Whether `result`, whose elements each add up `terms` products, has not cancelled far."""
     power, a_power, b_power = (jnp.square(widened(x)).mean() for x in (result, a, b))
-    return (power < math.inf) & (power >= least_gain**2 * terms * a_power * b_power)
+    return power >= least_gain**2 * terms * a_power * b_power
 
 
 def _overlapping(x: Array, plan: Convolution, blocks: Sequence[Blocks], style: Style) -> Array:
+    x = pad(x, 0, {a.position: (0, min(a.overrun, 0), 0) for a in plan.axes}, style)
     # Later axes go first, so that positions from the start stay valid.
     for at, (axis, b) in reversed(list(enumerate(zip(plan.axes, blocks), 1))):
         if b.count == 1 or b.length == b.step:
@@ -110,9 +121,12 @@ def _spectra(x: Array, blocks: Sequence[Blocks]) -> Array:
     return spectra.reshape(*spectra.shape[:3], -1)
 
 
-def _signals(spectra: Array, blocks: Sequence[Blocks]) -> Array:
+def _signals(spectra: Array, blocks: Sequence[Blocks], shares: bool) -> Array:
     lengths, leading = _transformed(blocks), spectra.shape[:3]
     signals = jnp.fft.irfftn(spectra.reshape(*leading, *lengths[:-1], -1), lengths)
+    if shares:
+        largest = signals.max(tuple(range(-len(lengths), 0)), keepdims=True)
+        signals = jnp.where((signals == 0) & (largest == 0), 1, signals / largest)
     return signals.reshape(*leading, *(b.length for b in blocks))
 
 

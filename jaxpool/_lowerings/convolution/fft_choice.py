@@ -7,6 +7,8 @@ import math
 from collections.abc import Callable, Sequence
 from functools import partial
 
+import jax
+import jax.numpy as jnp
 from jax import Array, lax
 
 from jaxpool._kernels import cpu
@@ -15,6 +17,7 @@ from jaxpool._lowerings.convolution.problem import FAST_TRANSFORMS, Convolving
 from jaxpool._lowerings.method import FLOATS, ONE_DEVICE, STATIC, Method, Need, first_willing
 from jaxpool._plan.axis import Axes
 from jaxpool._plan.blocks import Blocks, cheapest_blocks
+from jaxpool._plan.kinds import Kind
 from jaxpool._plan.roles import ROLES
 from jaxpool._plan.sizes import is_static
 
@@ -29,20 +32,29 @@ _SPANS = (3, 4, 6, 8, 12, 16)
 """How many kernels long a block may be. That keeps its errors near the values that cause them."""
 _SHORTEST = {1: 1024, 2: 128, 3: 32}
 """By the number of axes with a window: shorter blocks spend their time on being moved."""
+_LEAST_SHARE = 1 / 32
+"""Errors are up to 2e-6 of the largest sum of magnitudes in a block. A window with less than this
+share of that could be off by 1e-4 of its own."""
 _LEAST_GAIN = 1 / 16
-"""Errors are a few ulp of what unrelated operands would give. A result that cancels to less than
-this share of that could be off by over 1e-5 of its norm in float32."""
+"""A kernel gradient that cancels to less than this share of what unrelated operands would give
+could be off by 1e-5 of its norm."""
 
 
 def method(direct_sums: Sequence[Method[Convolving]]) -> Method[Convolving]:
-    """The row that goes before `direct_sums`, which also compute what it cannot be trusted with."""
+    """The row that goes before `direct_sums`, which also compute what fails its checks."""
 
     def run(p: Convolving, a: Array, b: Array) -> Array:
-        result = p.apply(
-            partial(p.form_in(fft), cut=partial(_blocks, p.batch)), p.situation.style, a, b
+        def skip(a: Array, b: Array) -> tuple[Array, Array]:
+            unused = jax.eval_shape(direct(p), a, b)
+            return jnp.zeros(unused.shape, unused.dtype), jnp.array(False)
+
+        # Direct sums are exact on whole numbers, and blind to what meets a zero weight.
+        is_kernel = p.kind is not Kind.KERNEL_GRADIENT
+        exact = (
+            fft.are_whole(b) | (b == 0).any() if is_kernel else fft.are_whole(a) & fft.are_whole(b)
         )
-        trusted = fft.is_trusted(result, a, b, _products(p) / result.size, _LEAST_GAIN)
-        checked: Array = lax.cond(trusted, lambda *_: result, direct(p), a, b)
+        result, accurate = lax.cond(exact, skip, partial(_transformed, p), a, b)
+        checked: Array = lax.cond(accurate, lambda *_: result, direct(p), a, b)
         return checked
 
     def direct(p: Convolving) -> Callable[..., Array]:
@@ -55,7 +67,8 @@ def method(direct_sums: Sequence[Method[Convolving]]) -> Method[Convolving]:
 
     needs = (
         Need[Convolving](lambda p: p.plan.taps >= _FEWEST_TAPS, "the kernel is small"),
-        FAST_TRANSFORMS,
+        *FAST_TRANSFORMS,
+        Need[Convolving](lambda p: not p.is_dilated, "it would read between the taps"),
         FLOATS,
         ONE_DEVICE,
         Need[Convolving](lambda p: p.is_static and is_static(p.batch), STATIC.otherwise),
@@ -66,6 +79,17 @@ def method(direct_sums: Sequence[Method[Convolving]]) -> Method[Convolving]:
         Need[Convolving](_fits, "the spectra would take too much memory"),
     )
     return Method("blocked FFT", "the kernel is long", run, tuple(ROLES), ("cpu",), needs)
+
+
+def _transformed(p: Convolving, a: Array, b: Array) -> tuple[Array, Array]:
+    """The result, and whether it is accurate."""
+    form = partial(p.form_in(fft), cut=partial(_blocks, p.batch))
+    result = p.apply(form, p.situation.style, a, b)
+    shares = p.apply(partial(form, shares=True), p.situation.style, abs(a), abs(b))
+    accurate = (shares >= _LEAST_SHARE).all() & jnp.isfinite(result).all()
+    if p.kind is Kind.KERNEL_GRADIENT:
+        accurate &= fft.keeps_its_norm(result, a, b, _products(p) / result.size, _LEAST_GAIN)
+    return result, accurate
 
 
 def _products(p: Convolving) -> int:
@@ -99,7 +123,8 @@ def _sizes(p: Convolving) -> tuple[int, int]:
 
 def _cost(p: Convolving) -> float:
     transformed, multiplied = _sizes(p)
-    return _PER_CALL + _PER_TRANSFORMED * transformed + _PER_MULTIPLIED * multiplied
+    # Once for the result, and once for its check.
+    return 2 * (_PER_CALL + _PER_TRANSFORMED * transformed + _PER_MULTIPLIED * multiplied)
 
 
 def _fits(p: Convolving) -> bool:

@@ -8,12 +8,19 @@ from jax import Array
 
 from jaxpool._arrays.stride_phases import covering_axis
 from jaxpool._arrays.style import Style
-from jaxpool._lowerings.convolution import im2col, matmul, per_group, row_by_row, shifted_products
+from jaxpool._lowerings.convolution import (
+    im2col,
+    matmul,
+    per_group,
+    row_by_row,
+    shifted_products,
+    tap_runs,
+)
 from jaxpool._lowerings.convolution.forms import forms_of, keeping_shards
 from jaxpool._lowerings.convolution.problem import Convolving
 from jaxpool._lowerings.method import FLOATS, ONE_DEVICE, SEVERAL_DEVICES, STATIC, Method, Need
 from jaxpool._lowerings.situation import TUNED
-from jaxpool._plan.axis import strides_over_padding
+from jaxpool._plan.axis import is_mostly_padding, strides_over_padding
 from jaxpool._plan.kinds import Kind
 from jaxpool._plan.plans import Convolution
 from jaxpool._plan.roles import ROLES
@@ -33,6 +40,8 @@ _RUN_TAPS = 3
 """A large kernel gets longer runs: at most this many taps for each output of a run."""
 _RUN_MEMORY = 2.5
 """The most that the sums of runs may take, as a multiple of the operands."""
+_SERIES_TAPS = 32
+"""How many taps of a long series make a row."""
 _PADDED_TAPS = 27
 """Up to this many taps, padding each on its own can beat a padded copy."""
 
@@ -69,7 +78,9 @@ def _products(p: Convolving, *arrays: Array) -> Array:
 
 def _row_by_row(p: Convolving, *arrays: Array) -> Array:
     by = _in_runs if p.kind is Kind.KERNEL_GRADIENT else shifted_products.forward
-    return p.apply(partial(p.form_in(row_by_row), by=by), p.situation.style, *arrays)
+    series = partial(p.form_in(tap_runs), run=_SERIES_TAPS)
+    form = series if len(p.plan.axes) == 1 else p.form_in(row_by_row)
+    return p.apply(partial(form, by=by), p.situation.style, *arrays)
 
 
 def _in_turns(p: Convolving, *arrays: Array) -> Array:
@@ -120,7 +131,11 @@ def _slows_cudnn(p: Convolving) -> bool:
 
 
 def has_short_rows(p: Convolving) -> bool:
-    return len(p.plan.axes) > 1 and p.plan.taps <= _MOST_TERMS * p.plan.axes[0].window
+    """A long series is cut into rows."""
+    if len(p.plan.axes) == 1:
+        xla_lags = p.plan.groups > 1 or p.kind is not Kind.KERNEL_GRADIENT
+        return xla_lags and p.plan.taps > _MOST_TERMS and not is_mostly_padding(p.plan.axes)
+    return p.plan.taps <= _MOST_TERMS * p.plan.axes[0].window
 
 
 _Need = Need[Convolving]
@@ -139,7 +154,7 @@ _NOT_DEPTHWISE = _Need(lambda p: not p.is_depthwise, "XLA keeps depthwise shards
 FEW_TAPS = _Need(lambda p: p.plan.taps <= _MOST_TERMS, "the kernel is large")
 _FEW_PRODUCTS = _Need(_has_few_products, "each output adds too many products")
 _SLOWS_CUDNN = _Need(lambda p: p.situation.mode == "cpu" or _slows_cudnn(p), "cuDNN is as fast")
-_SHORT_ROWS = _Need(has_short_rows, "the kernel has one row, or long ones")
+_SHORT_ROWS = _Need(has_short_rows, "the kernel has no short rows")
 TILED = _Need(lambda p: all(axis.is_tiled for axis in p.plan.axes), "the windows overlap")
 # Cutting between groups would gather a sharded axis of `vmap`, which is among them.
 _UNMAPPED = _Need(lambda p: not p.is_mapped, "vmap maps over the kernel")

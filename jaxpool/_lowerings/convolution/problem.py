@@ -5,12 +5,10 @@ from collections.abc import Callable
 from functools import partial
 from types import ModuleType
 
-import jax.numpy as jnp
 from jax import Array, lax
 
 from jaxpool._arrays.dtypes import widened
 from jaxpool._arrays.style import Style
-from jaxpool._lowerings.convolution import integer_digits
 from jaxpool._lowerings.convolution.channels_last import ChannelsLast
 from jaxpool._lowerings.method import Need
 from jaxpool._lowerings.situation import Situation
@@ -27,7 +25,7 @@ class Convolving:
     def __init__(self, given: Convolution, situation: Situation) -> None:
         a, b = situation.operands
         separate = situation.target.partitioned and situation.mode != "apple"
-        self.situation = situation
+        self.given, self.situation = given, situation
         self.kind = situation.kind
         self.layout = ChannelsLast(situation.kind, a.shape, b.shape, given, separate)
         self.plan = self.layout.plan
@@ -64,18 +62,10 @@ class Convolving:
     def apply(self, form: Callable[..., Array], style: Style, *arrays: Array) -> Array:
         """`form(a, b, plan, style)` on the arrays, in the layout and the type that it needs."""
         form, dtype = partial(form, style=style), arrays[0].dtype
-        if self.needs_digits:
-            terms = self.plan.taps * max(self.inputs, self.outputs)
-            form = partial(integer_digits.convolve, method=form, terms=terms)
         # GPUs and TPUs accumulate half precision in float32 by themselves.
         if self._family in ("gpu", "other"):
             return self.layout.apply(form, *arrays)
         return self.layout.apply(form, *map(widened, arrays)).astype(dtype)
-
-    @property
-    def needs_digits(self) -> bool:
-        integers = jnp.issubdtype(self.situation.operands[0].dtype, jnp.integer)
-        return bool(integers) and self._family != "cpu"
 
     @property
     def _family(self) -> str:
@@ -87,4 +77,7 @@ def _allows_fast_transforms(p: Convolving) -> bool:
     return all(level == lax.Precision.DEFAULT for level in levels)
 
 
-FAST_TRANSFORMS = Need(_allows_fast_transforms, "the precision asks for direct sums")
+FAST_TRANSFORMS: tuple[Need[Convolving], ...] = (
+    Need(_allows_fast_transforms, "the precision asks for direct sums"),
+    Need(lambda p: not p.plan.causal, "later inputs would change the last bits of earlier results"),
+)

@@ -9,6 +9,7 @@ from functools import partial
 from typing import Any
 
 import jax.numpy as jnp
+import numpy as np
 from jax import Array, lax
 
 from jaxpool._arrays.padding import pad, spaced, with_plain_padding
@@ -116,6 +117,9 @@ def correlate(
     rank = len(axes)
     data_order = (0, rank + 1, *range(1, rank + 1))
     kernel_order = kernel_order or (rank + 1, rank, *range(rank))
+    if plan.integer_types == ("int8", "int8"):  # XLA's routine for them is many times faster
+        overrides["preferred_element_type"] = x.dtype
+        x, kernel = x.astype(np.int8), kernel.astype(np.int8)
     return lax.conv_general_dilated(
         x,
         kernel,

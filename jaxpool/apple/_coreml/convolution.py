@@ -1,11 +1,14 @@
 """Convolution as Core ML's `conv` and `conv_transpose`."""
 
+from dataclasses import replace
+from functools import partial
+
 import jax.numpy as jnp
 from jax import Array
 
 from jaxpool._arrays.padding import pad
 from jaxpool._arrays.style import Style
-from jaxpool._lowerings.convolution import xla
+from jaxpool._lowerings.convolution import integer_choice, integer_digits, xla
 from jaxpool._lowerings.convolution.problem import Convolving
 from jaxpool._lowerings.situation import Situation
 from jaxpool._plan.axis import Axis
@@ -16,7 +19,12 @@ from jaxpool.apple._coreml.native import native
 
 def convolve(a: Array, b: Array, plan: Convolution, situation: Situation) -> Array:
     form = xla.forward if situation.kind is Kind.CONV else _transposed
-    return Convolving(plan, situation).apply(form, situation.style, a, b)
+    problem = Convolving(replace(plan, integer_types=()), situation)
+    run = partial(problem.apply, form, situation.style)
+    if not plan.integer_types:
+        return run(a, b)
+    bits = integer_choice.bits_of(Convolving(plan, situation))
+    return integer_digits.convolve(a, b, run, plan.integer_types, bits)
 
 
 def _transposed(g: Array, kernel: Array, plan: Convolution, style: Style) -> Array:
