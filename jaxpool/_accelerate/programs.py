@@ -2,20 +2,22 @@
 
 import contextvars
 import functools
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Container, Sequence
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, TypeAlias
 
 import jax
 
-from jaxpool._accelerate.numbers import Numbers, Outline
 from jaxpool._accelerate.retracing import Retracing
-from jaxpool._accelerate.splits import Split
-from jaxpool._calls import Caller
-from jaxpool._jax.pytrees import Traced, trace
+from jaxpool._accelerate.splits import Split, counts_steps
+from jaxpool._calls import Caller, Static, arguments
+from jaxpool._jax.jit_options import JitOptions
+from jaxpool._jax.pytrees import trace
 from jaxpool._jax.rewriting import Rewriter, Rule
 
 _REMEMBERED = 256
+
+_Pure: TypeAlias = Callable[[Any], Any]
 
 
 @dataclass(eq=False)
@@ -23,82 +25,85 @@ class _Family:
     """What the calls with one structure have in common. Places are those among its leaves."""
 
     structure: Any
-    donated: frozenset[int]
-    compiled: Callable[..., Any]
-    numbers: Numbers | None = None
+    compiled: Any = None
+    traced_numbers: Container[int] = ()
     token: object = field(default_factory=object)
-    outlines: dict[object, Outline] = field(default_factory=dict)
     last: Split | None = None
 
 
-@dataclass(slots=True)
-class _Attempt:
-    """What tracing needs. JAX keeps static arguments alive, so it does not travel among them."""
-
-    pure: Callable[[Any], Any]
-    family: _Family
-    leaves: list[Any]
-    split: Split
-
-
-_attempt: contextvars.ContextVar[_Attempt] = contextvars.ContextVar("attempt")
-
-
-class _NeedsConstants(Exception):
-    """The function does not work, or not in the same way, with a number traced."""
-
-
-class _DonatesMore(Exception):
-    """The function is a `jit` that donates, and its family now does so too."""
+_tracing: contextvars.ContextVar[tuple[_Pure, Any]] = contextvars.ContextVar("tracing")
+"""The function and the call at hand. JAX would keep them alive as static arguments."""
 
 
 class Programs:
-    """Runs pure functions of calls, rewritten and compiled, and keeps the programs."""
+    """Runs calls of `fn`, rewritten and compiled, and keeps the programs."""
 
     def __init__(
-        self,
-        fn: Callable[..., Any],
-        caller: Caller,
-        rules: dict[str, Rule],
-        donate_argnums: Sequence[int],
+        self, fn: Callable[..., Any], caller: Caller, rules: dict[str, Rule], options: JitOptions
     ) -> None:
-        self._caller, self._rules, self._donate_argnums = caller, rules, donate_argnums
-        caller.donates = bool(donate_argnums)
-        self._is_a_jit = hasattr(fn, "lower")
+        self.fn, self.rules, self.options, self._caller = fn, rules, options, caller
+        caller.donates = any(options.donated)
+        self._has_static = any(options.static)
         self._retracing = Retracing(fn)
-        self._family = functools.lru_cache(_REMEMBERED)(self._new_family)
+        self._family = functools.lru_cache(_REMEMBERED)(_Family)
         self._only_family: _Family | None = None
 
-        def accelerated(key: object, *leaves: Any) -> Any:
-            return self._trace(_attempt.get(), leaves)
+    def call(self, args: Any, kwargs: Any) -> Any:
+        if self._has_static:
+            args, kwargs = self._marked(args, kwargs)
+        return self._caller(self._execute, args, kwargs)
 
-        self._flat = accelerated
+    def suits_jit(self, args: Any, kwargs: Any) -> bool:
+        """Whether `jax.jit` would trace just what we do, and has no object to look after."""
 
-    def __call__(self, pure: Callable[[Any], Any], call: Any) -> Any:
-        if jax.config.jax_disable_jit:  # type: ignore[attr-defined]
-            with jax.disable_jit(False):
-                return self(pure, call)
+        def suits(pure: _Pure, call: Any) -> bool:
+            *_, split = self._look_up(call)
+            return max(split.constant_places, default=-1) < len(jax.tree.leaves(call[0]))
+
+        args, kwargs = self._marked(args, kwargs)
+        return not self._caller.has_nodes(args, kwargs) and self._caller.stage(suits, args, kwargs)
+
+    def trace(self, args: Any, kwargs: Any) -> tuple[Any, Callable[..., Any]]:
+        """The traced program, and what calls its compiled form, without the static arguments."""
+        args, kwargs = self._marked(args, kwargs)
+        static = {key: value for key, value in arguments(args, kwargs) if isinstance(value, Static)}
+
+        def staged(pure: _Pure, call: Any) -> Any:
+            family, leaves, split = self._look_up(call)
+            return _apply(family.compiled.trace, pure, call, leaves, split), split.key
+
+        traced, key = self._caller.stage(staged, args, kwargs)
+
+        def run(compiled: Any, args: Any, kwargs: Any) -> Any:
+            def execute(pure: _Pure, call: Any) -> Any:
+                _, leaves, split = self._look_up(call)
+                if split.key != key:
+                    raise TypeError(
+                        "the arguments differ in structure, or in a value that is not an array, "
+                        "from those that this was compiled for; pass what changes as an array"
+                    )
+                results, arrays = compiled(*_operands(leaves, split))
+                return results.filled(jax.tree.leaves(arrays), leaves)
+
+            args = list(args)
+            for place, value in static.items():
+                if isinstance(place, int):
+                    args.insert(place, value)
+            named = {name: value for name, value in static.items() if isinstance(name, str)}
+            return self._caller(execute, tuple(args), kwargs | named)
+
+        return traced, run
+
+    def _marked(self, args: Any, kwargs: Any) -> tuple[Any, Any]:
+        def marked(key: int | str, value: Any) -> Any:
+            return Static(value) if self.options.static.holds(key, len(args)) else value
+
+        return tuple(map(marked, range(len(args)), args)), {k: marked(k, kwargs[k]) for k in kwargs}
+
+    def _execute(self, pure: _Pure, call: Any) -> Any:
         family, leaves, split = self._look_up(call)
-        while True:
-            operands = leaves.copy()
-            for place in split.constant_places:
-                operands[place] = None
-            reset = _attempt.set(_Attempt(pure, family, leaves, split))
-            try:
-                results, arrays = family.compiled(split.key, *operands)
-            except _NeedsConstants:
-                split = Split(
-                    leaves, family.token, family.outlines, split.numbers.after_failure(split.tried)
-                )
-            except _DonatesMore:
-                family.compiled = self._compile(family.donated)
-            else:
-                if split is not family.last:
-                    split.accept()
-                    family.last, family.numbers = split, split.numbers
-                return results.filled(arrays, leaves)
-            finally:
-                _attempt.reset(reset)
+        results, arrays = _apply(family.compiled, pure, call, leaves, split)
+        return results.filled(arrays if type(arrays) is list else jax.tree.leaves(arrays), leaves)
 
     def _look_up(self, call: Any) -> tuple[_Family, list[Any], Split]:
         # Matching a known structure is quicker than building one, but only as long as it matches.
@@ -108,60 +113,70 @@ class Programs:
             except ValueError:
                 pass
             else:
-                if family.last is not None and family.last.suits(leaves):
-                    return family, leaves, family.last
+                if (last := family.last) is not None and last.suits(leaves):
+                    return family, leaves, last
         leaves, structure = jax.tree.flatten(call)
         family = self._family(structure)
         self._only_family = family if self._family.cache_info().currsize == 1 else None
-        if family.last is not None and family.last.suits(leaves):
-            return family, leaves, family.last
-        numbers = family.numbers or Numbers.expected_in(call)
-        return family, leaves, Split(leaves, family.token, family.outlines, numbers)
+        if family.compiled is None:
+            steps = {n for n, counts in enumerate(counts_steps(call)) if counts}
+            family.traced_numbers = range(len(leaves)) if self.options.wraps_a_jit else steps
+            family.compiled = self._jit(*call)
+        if (last := family.last) is None or not last.suits(leaves):
+            last = family.last = Split(leaves, family.token, family.traced_numbers)
+        return family, leaves, last
 
-    def _new_family(self, structure: Any) -> _Family:
-        fn, args, _ = structure.children()
-        counts = [argument.num_leaves for argument in args.children()]
-        donated: set[int] = set()
-        for number in self._donate_argnums:
-            if -len(counts) <= number < len(counts):
-                start = fn.num_leaves + sum(counts[:number])
-                donated.update(range(start, start + counts[number]))
-        return _Family(structure, frozenset(donated), self._compile(frozenset(donated)))
+    def _jit(self, fn: Any, args: Any, kwargs: Any) -> Any:
+        """Of a key and the leaves, with the options spread from the arguments over those."""
+        donated = _for_leaves(False, fn)
+        for key, value in arguments(args, kwargs):
+            donated += _for_leaves(self.options.donated.holds(key, len(args)), value)
+        options = dict(self.options.others)
+        if (given := options.get("in_shardings")) is not None:
+            dynamic = tuple(value for value in args if not isinstance(value, Static))
+            placed = _for_leaves(tuple(given) if isinstance(given, list) else given, dynamic)
+            options["in_shardings"] = (*_for_leaves(None, fn), *placed, *_for_leaves(None, kwargs))
+        if (given := options.get("out_shardings")) is not None:
+            options["out_shardings"] = (None, (given, None))
 
-    def _compile(self, donated: frozenset[int]) -> Callable[..., Any]:
-        return jax.jit(self._flat, static_argnums=0, donate_argnums=[p + 1 for p in donated])
+        def accelerated(key: object, *operands: Any) -> Any:
+            return self._trace(operands, as_tree=given is not None)
 
-    def _trace(self, attempt: _Attempt, operands: Sequence[Any]) -> Any:
-        family = attempt.family
-        leaves = [leaf if x is None else x for leaf, x in zip(attempt.leaves, operands)]
-        try:
-            traced = trace(attempt.pure, family.structure, leaves)
-        except Exception:
-            if attempt.split.traced_numbers:
-                raise _NeedsConstants from None
-            raise
-        _compare_outlines(attempt, leaves, traced)
-        if self._is_a_jit and not (donated := traced.donated_places()) <= family.donated:
-            family.donated |= donated
-            self._caller.donates = True
-            raise _DonatesMore
-        self._retracing.record(family.structure.unflatten(leaves))
-        return traced.results, Rewriter(self._rules).run(traced.jaxpr, *traced.arrays)
+        places = [place for place, donates in enumerate(donated, 1) if donates]
+        return jax.jit(accelerated, static_argnums=0, donate_argnums=places, **options)
+
+    def _trace(self, operands: Sequence[Any], as_tree: bool) -> Any:
+        """The result's skeleton, and its arrays: in a list, or where they lie in the result."""
+        pure, call = _tracing.get()
+        given, structure = jax.tree.flatten(call)
+        leaves = [leaf if x is None else x for leaf, x in zip(given, operands)]
+        traced = trace(pure, structure, leaves)
+        self._retracing.record(*jax.tree.unflatten(structure, leaves))
+        arrays = Rewriter(self.rules).run(traced.jaxpr, *traced.arrays)
+        return traced.results, traced.results.without_constants(arrays) if as_tree else arrays
 
 
-def _compare_outlines(attempt: _Attempt, leaves: list[Any], traced: Traced) -> None:
-    """Code that asks `isinstance(n, int)`, say, takes another path for a tracer without failing."""
-    if not (split := attempt.split).has_numbers:
-        return
-    outlines, outline = attempt.family.outlines, Outline.of(traced.jaxpr)
-    if split.tried and not outline.operations >= outlines[split.setting].operations:
-        raise _NeedsConstants
-    if unread := split.tried - traced.read_places():
-        # It is of no consequence only if neither its last value nor this one shows in the program.
-        given = [attempt.leaves[n] if n in unread else leaf for n, leaf in enumerate(leaves)]
-        constant = Outline.of(trace(attempt.pure, attempt.family.structure, given).jaxpr)
-        if constant != outline or not outline.literals >= outlines[split.setting].literals:
-            raise _NeedsConstants
-    outlines[split.setting] = outline
-    if len(outlines) > _REMEMBERED:
-        del outlines[next(iter(outlines))]
+def _apply(jitted: Any, pure: _Pure, call: Any, leaves: list[Any], split: Split) -> Any:
+    reset = _tracing.set((pure, call))
+    try:
+        return jitted(split.key, *_operands(leaves, split))
+    finally:
+        _tracing.reset(reset)
+
+
+def _operands(leaves: list[Any], split: Split) -> list[Any]:
+    operands = leaves.copy()
+    for place in split.constant_places:
+        operands[place] = None
+    return operands
+
+
+def _for_leaves(prefix: Any, tree: Any) -> list[Any]:
+    """The entry of `prefix`, which may be None, that lies over each leaf of `tree`."""
+    found: list[Any] = []
+
+    def spread(entry: Any, part: Any) -> None:
+        found.extend(entry for _ in jax.tree.leaves(part))
+
+    jax.tree.map(spread, prefix, tree, is_leaf=lambda entry: entry is None)
+    return found

@@ -2,14 +2,29 @@
 
 import operator
 import statistics
-from collections.abc import Container
+from collections.abc import Container, Iterator
 from typing import Any
 
 import jax
+from jax.tree_util import GetAttrKey
 
-from jaxpool._accelerate.numbers import Numbers, is_number
 from jaxpool._calls.owners import constant_state, watch
 from jaxpool._jax.pytrees import is_array
+
+
+def is_number(leaf: Any) -> bool:
+    return isinstance(leaf, (int, float, complex))
+
+
+def counts_steps(tree: Any) -> Iterator[bool]:
+    """For each leaf, whether it is the `step` of a `TrainState`, which starts as a Python 0."""
+
+    def is_train_state(node: Any) -> bool:
+        return any(base.__name__ == "TrainState" for base in type(node).__mro__)
+
+    for node in jax.tree.leaves(tree, is_train_state):
+        for path, _ in jax.tree_util.tree_flatten_with_path(node)[0]:
+            yield path == (GetAttrKey("step"),)
 
 
 class _Key(tuple[Any, ...]):
@@ -23,24 +38,16 @@ class _Key(tuple[Any, ...]):
 
 
 class Split:
-    """`key` is equal for calls that can share a trace, and `setting` if only numbers differ.
+    """`key` is equal for calls that can share a trace. Numbers at `traced` places are traced."""
 
-    Numbers that have changed are `tried` as tracers, if their setting is among those `seen`.
-    """
-
-    def __init__(
-        self, leaves: list[Any], family: object, seen: Container[object], numbers: Numbers
-    ) -> None:
-        others = [n for n, leaf in enumerate(leaves) if not isinstance(leaf, jax.Array)]
-        states = {n: constant_state(leaves[n]) for n in others if not is_array(leaves[n])}
-        values = {n: leaves[n] for n in states if is_number(leaves[n])}
-        self.numbers, self.has_numbers = numbers, bool(values)
-        self.setting = tuple((n, type(values[n]) if n in values else states[n]) for n in states)
-        changed = numbers.to_try(values)
-        self.tried = changed if changed and self.setting in seen else frozenset()
-        self.traced_numbers = (numbers.traced | self.tried) & values.keys()
-        self.constant_places = [n for n in states if n not in self.traced_numbers]
-        self.key = _Key((family, *((n, states[n]) for n in self.constant_places)))
+    def __init__(self, leaves: list[Any], family: object, traced: Container[int]) -> None:
+        states = {
+            n: constant_state(leaf)
+            for n, leaf in enumerate(leaves)
+            if not (is_array(leaf) or (n in traced and is_number(leaf)))
+        }
+        self.constant_places = list(states)
+        self.key = _Key((family, *states.items()))
         types: dict[int, Any] = {n: type(leaf) for n, leaf in enumerate(leaves) if n not in states}
         # Counting the arrays of one type is quicker than comparing each one's.
         self._usual_type = statistics.mode(types.values()) if types else None
@@ -57,8 +64,3 @@ class Split:
             if leaves[place] is not constant or (unchanged and not unchanged()):
                 return False
         return operator.countOf(map(type, leaves), self._usual_type) == self._usual_count
-
-    def accept(self) -> None:
-        """The call has worked."""
-        if self.tried:
-            self.numbers, self.tried = self.numbers.after_success(self.tried), frozenset()

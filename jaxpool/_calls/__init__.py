@@ -4,7 +4,7 @@ That pytree, a call, is `(fn, args, kwargs)`. Its leaves are arrays and constant
 """
 
 import contextlib
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from types import ModuleType
 from typing import Any, TypeAlias
@@ -12,9 +12,8 @@ from typing import Any, TypeAlias
 import jax
 
 from jaxpool._calls import keras, linen, nnx
-from jaxpool._calls.assignments import ADVICE, Watch, assign, path_name
 from jaxpool._calls.objects import Snapshot, fingerprint, tracers_in
-from jaxpool._calls.owners import Owner, as_argument
+from jaxpool._calls.owners import Owner, as_argument, own_object
 from jaxpool._jax.pytrees import is_array
 
 Execute: TypeAlias = Callable[[Callable[[Any], Any], Any], Any]
@@ -22,6 +21,27 @@ Execute: TypeAlias = Callable[[Callable[[Any], Any], Any], Any]
 
 _FRAMEWORKS = (nnx, keras, linen)
 """Each has `is_node`, and the two sides of a trace: `Outside` and `Inside`."""
+_ADVICE = "Return the new state instead."
+
+
+@jax.tree_util.register_static
+class Static:
+    """An argument that is a constant as a whole. It has no leaves, and is part of a structure."""
+
+    def __init__(self, value: Any) -> None:
+        self.value, self._mark = value, fingerprint(value)
+
+    def __hash__(self) -> int:
+        return hash(self._mark)
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Static) and self._mark == other._mark
+
+
+def arguments(args: Any, kwargs: Any) -> Iterator[tuple[int | str, Any]]:
+    """Each with its position or its keyword, in the order of their leaves."""
+    yield from enumerate(args)
+    yield from sorted(kwargs.items())
 
 
 @jax.tree_util.register_pytree_node_class
@@ -75,60 +95,60 @@ class Caller:
             self._expects_nodes = _has_nodes(call)
         if not self._expects_nodes:
             try:
-                result, assignments, _ = execute(self._pure, call)
+                return execute(self._pure, call)[0]
             except _UnexpectedObject:
                 self._expects_nodes = True
-            else:
-                if assignments:
-                    assign(call, assignments, _is_never_a_leaf)
-                return result
         with contextlib.ExitStack() as stack:
             pure_call, sides = _split(call, stack)
-            result, assignments, updates = execute(self._pure, pure_call)
+            result, updates = execute(self._pure, pure_call)
             for side, update in zip(sides, updates):
                 result = side.update(result, update)
-        if assignments:
-            assign(call, assignments, _is_part_of(call))
         return result
 
-    def trace(self, execute: Execute, args: Any, kwargs: Any) -> Any:
-        """What `execute` gives. Nothing is updated, and so no change is refused."""
-        with contextlib.ExitStack() as stack:
-            return execute(_without_effect, _split((self._fn, args, kwargs), stack)[0])
+    def has_nodes(self, args: Any, kwargs: Any) -> bool:
+        return _has_nodes((self._fn, args, kwargs))
 
-    def _pure(self, call: Any) -> tuple[Any, Any, list[Any]]:
-        """The result, the assignments to pytrees, and each framework's updates."""
+    def stage(self, execute: Execute, args: Any, kwargs: Any) -> Any:
+        """What `execute` gives. Nothing is updated."""
+        with contextlib.ExitStack() as stack:
+            return execute(self._pure, _split((self._fn, args, kwargs), stack)[0])
+
+    def trace(self, execute: Execute, args: Any, kwargs: Any) -> Any:
+        """`stage` for a program that will never run, in which no change is refused."""
+        return self.stage(lambda _, call: execute(_without_effect, call), args, kwargs)
+
+    def _pure(self, call: Any) -> tuple[Any, list[Any]]:
+        """The result, and each framework's updates."""
         if _has_nodes(call):
             raise _UnexpectedObject
         with contextlib.ExitStack() as stack:
             call, sides = _merge(call, stack)
-            is_leaf = _is_part_of(call)
-            watch = Watch(call, is_leaf)
-            result = _guarded(call, is_leaf)
-            assignments = watch.assignments(result)
+            result = _guarded(call, _is_part_of(call))
             updates = []
             for side in sides:
                 result, update = side.updates(result, self.donates)
                 updates.append(update)
         _refuse_hidden_arrays(result)
-        return result, assignments, updates
+        return result, updates
+
+
+def _run(fn: Any, args: Any, kwargs: Any) -> Any:
+    def given(value: Any) -> Any:
+        return value.value if isinstance(value, Static) else value
+
+    return fn(*map(given, args), **{name: given(value) for name, value in kwargs.items()})
 
 
 def _without_effect(call: Any) -> Any:
     with contextlib.ExitStack() as stack:
         call, sides = _merge(call, stack)
-        fn, args, kwargs = call
         leaves = [x for x in jax.tree.leaves(call, _is_whole) if not _is_whole(x)]
         snapshot = Snapshot([x.object if isinstance(x, Owner) else x for x in leaves])
         try:
-            result = fn(*args, **kwargs)
+            result = _run(*call)
         finally:
             snapshot.restore_if_traced()
         return [side.updates(None, False) for side in sides], result
-
-
-def _is_never_a_leaf(_: Any) -> bool:
-    return False
 
 
 def _is_part_of(call: Any) -> Callable[[Any], bool]:
@@ -164,26 +184,30 @@ def _merge(call: Any, stack: contextlib.ExitStack) -> tuple[Any, list[Any]]:
 
 def _guarded(call: Any, is_leaf: Callable[[Any], bool]) -> Any:
     """Make the call. Objects that are not pytrees are not copies, and must come to no harm."""
-    fn, args, kwargs = call
     leaves, _ = jax.tree_util.tree_flatten_with_path(call, is_leaf)
     constants = {path: leaf for path, leaf in leaves if not (is_array(leaf) or is_leaf(leaf))}
     plain = {path: leaf for path, leaf in constants.items() if not isinstance(leaf, Owner)}
     owners = Snapshot([leaf.object for leaf in constants.values() if isinstance(leaf, Owner)])
-    arguments = Snapshot(list(plain.values()))
-    arguments.renew_numpy_arrays()
+    objects = Snapshot(list(plain.values()))
+    objects.renew_numpy_arrays()
     marks = {path: fingerprint(leaf) for path, leaf in plain.items()}
+    own = own_object(call[0])
+    own_leaves = list(map(id, jax.tree.leaves(own, is_leaf)))
     try:
-        result = fn(*args, **kwargs)
+        result = _run(*call)
     finally:
         changed = [path for path, mark in marks.items() if fingerprint(plain[path]) != mark]
-        arguments.restore()
+        objects.restore()
         harmed = owners.restore_if_traced()
     if changed:
-        raise ValueError(f"fn changes {path_name(changed[0])}, which is not an array. {ADVICE}")
-    if harmed:
+        root, *path = changed[0]
+        name = ("fn", "args", "kwargs")[root.idx] + jax.tree_util.keystr(tuple(path))
+        raise ValueError(f"fn changes {name}, which is not an array. {_ADVICE}")
+    # An argument is a copy under `jax.jit` too, but nobody expects that of `self`.
+    is_returned = any(leaf is own for leaf in jax.tree.leaves(result, lambda x: x is own))
+    if harmed or not (is_returned or list(map(id, jax.tree.leaves(own, is_leaf))) == own_leaves):
         raise ValueError(
-            "fn stores a traced array in its own object, which is not a pytree, so the array would "
-            f"be invalid after the call. {ADVICE}"
+            f"fn stores a traced array in its own object, where it would be lost. {_ADVICE}"
         )
     return result
 

@@ -23,6 +23,13 @@ def as_argument(fn: Callable[..., Any]) -> Any:
     return Partial(fn.__func__, owner) if inspect.ismethod(fn) else fn
 
 
+def own_object(fn: Any) -> Any:
+    """The callable or the method's object in what `as_argument` gave."""
+    if not isinstance(fn, Partial) or not fn.args:
+        return fn
+    return own_object(fn.args[0]) if fn.func is _apply else fn.args[0]
+
+
 def _apply(fn: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
     return fn(*args, **kwargs)
 

@@ -21,7 +21,7 @@ def is_array(leaf: Any) -> bool:
 class Skeleton:
     """A result without its arrays. It passes through JAX's transformations untouched.
 
-    `constants` are by their places among the leaves, in order. `passed_on` has, for each leaf that
+    `constants` are by their places among the leaves, in order. `passed_on` has, for each that
     is one of the function's own inputs, the place of that.
     """
 
@@ -34,31 +34,19 @@ class Skeleton:
         for place, constant in self.constants.items():
             leaves.insert(place, constant)
         for place, source in self.passed_on.items():
-            if not is_array(inputs[source]):
-                leaves[place] = inputs[source]
+            leaves[place] = inputs[source]
         return self.structure.unflatten(leaves)
+
+    def without_constants(self, arrays: Sequence[Any]) -> Any:
+        return Skeleton(self.structure, dict.fromkeys(self.constants), {}).filled(arrays, ())
 
 
 class Traced(NamedTuple):
-    """`jaxpr` takes `arrays`, which are the leaves at `places`, and gives the result's arrays."""
+    """`jaxpr` takes `arrays`, and gives the result's arrays."""
 
     jaxpr: Any
     arrays: list[Any]
-    places: list[int]
     results: Skeleton
-
-    def read_places(self) -> set[int]:
-        jaxpr = self.jaxpr.jaxpr
-        return self._places_of([*jaxpr.outvars, *(x for e in jaxpr.eqns for x in e.invars)])
-
-    def donated_places(self) -> set[int]:
-        """The leaves that go straight into a `jit` that donates them."""
-        pairs = (zip(e.invars, e.params.get("donated_invars", ())) for e in self.jaxpr.jaxpr.eqns)
-        return self._places_of([atom for pair in pairs for atom, donated in pair if donated])
-
-    def _places_of(self, atoms: Sequence[Any]) -> set[int]:
-        wanted = set(map(id, atoms))
-        return {place for place, x in zip(self.places, self.jaxpr.jaxpr.invars) if id(x) in wanted}
 
 
 def trace(fn: Callable[[Any], Any], structure: Any, leaves: Sequence[Any]) -> Traced:
@@ -71,12 +59,7 @@ def trace(fn: Callable[[Any], Any], structure: Any, leaves: Sequence[Any]) -> Tr
         for place, array in zip(places, arrays):
             inputs[place] = array
         results, result_structure = jax.tree.flatten(fn(structure.unflatten(inputs)))
-        # A weakly typed array may stand for a Python number.
-        sources = {
-            id(x): n
-            for n, x in enumerate(inputs)
-            if not is_array(x) or getattr(x, "weak_type", False)
-        }
+        sources = {id(x): n for n, x in enumerate(inputs) if not is_array(x)}
         passed_on = {n: sources[id(x)] for n, x in enumerate(results) if id(x) in sources}
         constants = {
             n: None if n in passed_on else x for n, x in enumerate(results) if not is_array(x)
@@ -85,4 +68,4 @@ def trace(fn: Callable[[Any], Any], structure: Any, leaves: Sequence[Any]) -> Tr
         return [result for result in results if is_array(result)]
 
     arrays = [leaves[place] for place in places]
-    return Traced(jax.make_jaxpr(flat)(*arrays), arrays, places, skeletons[0])
+    return Traced(jax.make_jaxpr(flat)(*arrays), arrays, skeletons[0])

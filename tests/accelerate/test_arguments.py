@@ -1,8 +1,10 @@
-"""An accelerated function is called like the original, and leaves no argument stale."""
+"""An accelerated function is called like the original, and writes to no argument."""
 
+import copy
 import functools
 import gc
 import inspect
+import pickle
 import weakref
 from dataclasses import dataclass
 from types import SimpleNamespace
@@ -74,26 +76,53 @@ class Accumulator:
         self.total = self.total + pool(x)
         return self.total
 
-
-def test_arrays_assigned_in_arguments_are_updated():
-    def fn(x, state, history):
-        state["total"] += pool(x)
-        history[1] = x
-
-    fast, state, history = jp.accelerate(fn), {"total": np.zeros(2)}, [X[:1], X[:1]]
-    fast(X, state, history=history)
-    fast(X, state, history=history)
-    assert state["total"].tolist() == [10, 8]
-    assert [entry.tolist() for entry in history] == [[1], X.tolist()]
+    def added(self, x):
+        self.add(x)
+        return self
 
 
-@pytest.mark.skipif(jax.__version_info__ < (0, 4, 35), reason="dataclasses' leaves have no names")
-@pytest.mark.parametrize("bind", [lambda a: a.add, lambda a: functools.partial(Accumulator.add, a)])
-def test_the_object_of_a_method_or_partial_is_an_argument(bind):
+def test_pytrees_are_copies():
+    def fn(batch, history):
+        batch["x"] = batch["x"] / 255
+        batch["calls"] += 1
+        history.append(batch.pop("label"))
+        return batch["x"].sum() * batch["calls"]
+
+    fast, x = jp.accelerate(fn), np.float32([255])
+    batch, history = {"x": x, "calls": 0, "label": x}, []
+    assert [fast(batch, history) for _ in range(3)] == [1] * 3
+    assert jax.jit(lambda y: y * fast(batch, history))(2) == 2
+    assert (batch["x"] is x, batch["calls"], list(batch), history) == (
+        True,
+        0,
+        ["x", "calls", "label"],
+        [],
+    )
+
+
+def test_the_object_of_a_method_is_read_anew_and_never_changed_in_silence():
     accumulator = Accumulator(np.zeros(2))
-    add = jp.accelerate(bind(accumulator))
-    add(X)
-    assert add(X).tolist() == accumulator.total.tolist() == [10, 8]
+    with pytest.raises(ValueError, match=r"in its own object.*Return the new state"):
+        jp.accelerate(accumulator.add)(X)
+    added = jp.accelerate(accumulator.added)
+    for total in ([5, 4], [10, 8]):
+        accumulator.total = added(X).total
+        assert accumulator.total.tolist() == total
+
+
+def test_it_binds_copies_and_pickles_as_a_function_does():
+    class Model:
+        @jp.accelerate
+        def apply(self, x):
+            return pool(x)
+
+    assert Model().apply(X).tolist() == [5, 4]
+    assert copy.deepcopy(doubled) is pickle.loads(pickle.dumps(doubled)) is doubled
+
+
+@jp.accelerate
+def doubled(x):
+    return 2 * x
 
 
 def test_an_argument_whose_hash_raises():
@@ -104,37 +133,13 @@ def test_an_argument_whose_hash_raises():
     assert jp.accelerate(lambda x, o: pool(x, *o.widths))(X, Options([4])).tolist() == [5]
 
 
-def count(state):
-    state["calls"] += 1
+def test_a_change_to_an_object_that_is_not_a_pytree_is_refused_and_undone():
+    options = SimpleNamespace(x=X)
+    with pytest.raises(ValueError, match=r"changes args\[0\], which is not an.*Return the new"):
+        jp.accelerate(lambda o: setattr(o, "x", o.x + 1))(options)
+    assert options.x is X
 
 
-def replace_tuple(state):
-    state["sum"], state["pair"] = state["sum"] + 1, (state["pair"][0] + 1,)
-
-
-def change_first(states):
-    states[0]["x"] += 1
-
-
-@pytest.mark.parametrize(
-    ("fn", "argument", "message"),
-    [
-        (lambda log: log.append(X), [], "the structure or a setting of an argument"),
-        (count, {"calls": 0}, r"args\[0\]\['calls'\], which is not an array"),
-        (lambda o: setattr(o, "x", o.x + 1), SimpleNamespace(x=X), r"args\[0\], which is not an"),
-        (replace_tuple, {"sum": X, "pair": (X,)}, r"\['pair'\]\[0\], which is shared or cannot"),
-        (change_first, [{"x": X}] * 2, r"\['x'\], which is shared or cannot be assigned"),
-    ],
-    ids=["append", "integer", "plain_object", "tuple", "shared"],
-)
-def test_other_changes_are_refused_with_advice(fn, argument, message):
-    before = jax.tree.leaves(argument)
-    with pytest.raises(ValueError, match=f"fn changes .*{message}.*Return the new state"):
-        jp.accelerate(fn)(argument)
-    assert all(a is b for a, b in zip(jax.tree.leaves(argument), before, strict=True))
-
-
-@pytest.mark.skipif(jax.__version_info__ < (0, 4, 35), reason="dataclasses' leaves have no names")
 def test_changes_that_cannot_be_seen_fare_as_under_jit():
     def fn(accumulator, state, numbers):
         accumulator.note, state["x"] = "not a leaf", None

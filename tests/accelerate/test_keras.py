@@ -108,19 +108,20 @@ def test_fit_and_fine_tuning(keras):
         def train_step(self, state, data):
             return jp.accelerate(super().train_step)(state, data)
 
-    def train(kind, patch=False):
+    def train(kind, patch=()):
         layers = build(keras, compiled=False)
         model = kind(layers.inputs[0], layers.outputs[0])
         layers.layers[0].call = call = counted(layers.layers[0].call)
         for loss in ("mse", "mae"):
             model.compile(keras.optimizers.SGD(0.1), loss)
-            if patch:
+            if loss in patch:
                 model.train_step = jp.accelerate(model.train_step)
             model.fit(X, Y, batch_size=4, shuffle=False, verbose=0)
         return model, call.traces
 
     stock, traces = train(keras.Model)
-    for model, our_traces in (train(Fast), train(keras.Model, patch=True)):
+    patches = ("mse", "mae"), ("mse",)
+    for model, our_traces in (train(Fast), *(train(keras.Model, p) for p in patches)):
         assert_same(values(model.variables), values(stock.variables), TOLERANCE)
         assert our_traces == traces
         groups = model.trainable_variables, model.non_trainable_variables, model.optimizer.variables

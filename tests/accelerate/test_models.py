@@ -171,10 +171,24 @@ def test_a_function_may_get_an_nnx_object_only_later(nnx, network):
     assert_same(norm.mean[...], IMAGES.mean((0, 1, 2)) / 2, TOLERANCE)
 
 
-def test_a_split_nnx_state_is_updated(nnx, network):
+def test_a_split_nnx_state_is_a_pytree(nnx, network):
+    def fn(state):
+        (norm := nnx.merge(graph, state))(IMAGES)
+        return nnx.state(norm)
+
     graph, state = nnx.split(nnx.clone(network.norm))
-    jp.accelerate(lambda state: nnx.merge(graph, state)(IMAGES))(state)
-    assert_same(state["mean"][...], IMAGES.mean((0, 1, 2)) / 2, TOLERANCE)
+    fast = jp.accelerate(fn)
+    for _ in range(2):
+        assert_same(fast(state)["mean"][...], IMAGES.mean((0, 1, 2)) / 2, TOLERANCE)
+    assert not state["mean"][...].any()
+
+
+def test_compiling_an_nnx_step_ahead_of_time(nnx, network):
+    stock, model = nnx.clone(network), nnx.clone(network)
+    compiled = jp.accelerate(lambda model, x: model(x)).lower(model, IMAGES).compile()
+    for _ in range(2):
+        assert_same(numbers(nnx, model), numbers(nnx, stock), TOLERANCE)
+        assert_same(compiled(model, IMAGES), stock(IMAGES), TOLERANCE)
 
 
 def test_a_layer_inside_a_linen_module():

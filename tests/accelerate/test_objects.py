@@ -156,16 +156,6 @@ def test_a_model_that_assigns_to_itself_is_refused_and_unharmed(store):
     assert model == Model(calls=0, norm=SimpleNamespace(mean=0), outputs=[])
 
 
-def test_a_dictionary_may_be_used_as_under_jit():
-    def fn(batch):
-        batch["sum"] = batch["x"] + batch.pop("label")
-        return batch["sum"]
-
-    batch = {"x": X, "label": X}
-    assert jp.accelerate(fn)(batch).tolist() == batch["sum"].tolist() == [2, 10]
-    assert "label" in batch
-
-
 def test_any_change_is_fine_in_an_argument_that_is_returned():
     def fn(state):
         state["count"] += 1

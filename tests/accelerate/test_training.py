@@ -138,9 +138,7 @@ def test_haiku_with_state_and_a_changing_learning_rate():
 
         fast, state = wrap(step), initial
         for number, x in enumerate(BATCHES):
-            state = fast(*state, x, 0.1 / (1 + number))
+            state = fast(*state, x, np.float32(0.1 / (1 + number)))
         return state, step.traces
 
-    (expected, _), (state, traces) = train(jax.jit), train(jp.accelerate)
-    assert_same(state, expected, TOLERANCE)
-    assert traces == 2  # the rate is a constant until it changes
+    assert_trains_alike(train, jax.jit, jp.accelerate)

@@ -1,13 +1,12 @@
 """Shapes that take several blocks, panels, bands and threads, and Winograd's rules."""
 
-import jax
 import numpy as np
 import pytest
 
 import jaxpool as jp
 from tests.conformance.comparisons import ConvolutionCase as Case
 from tests.conformance.comparisons import Pooling, assert_convolution_close
-from tests.support.arrays import assert_equal, normal, sprinkled, whole
+from tests.support.arrays import normal, sprinkled, whole
 
 NCHW = ("NCHW", "OIHW")
 CONVOLUTIONS = {
