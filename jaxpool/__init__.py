@@ -13,7 +13,7 @@ from jaxpool._functional.pooling import avg_pool, l2_pool, lp_pool, max_pool, mi
 from jaxpool._functional.resizing import adaptive_avg_pool, adaptive_max_pool, max_unpool
 from jaxpool._to_lax import to_lax
 
-__version__ = "0.2.0"
+__version__ = "0.3.0"
 
 __all__ = [
     "Explanation",

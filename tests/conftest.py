@@ -7,8 +7,9 @@ from random import Random
 
 import jax
 
+DEVICES = int(os.environ.get("JAXPOOL_DEVICES", 4))
 os.environ["XLA_FLAGS"] = (
-    f"{os.environ.get('XLA_FLAGS', '')} --xla_force_host_platform_device_count=4".strip()
+    f"{os.environ.get('XLA_FLAGS', '')} --xla_force_host_platform_device_count={DEVICES}".strip()
 )
 os.environ["KERAS_BACKEND"] = "jax"
 if jax.default_backend() == "gpu":  # whose default precision is TF32

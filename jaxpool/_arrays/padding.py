@@ -10,10 +10,9 @@ from jax import Array, lax
 
 from jaxpool._arrays.fusion import stored
 from jaxpool._arrays.style import Style
-from jaxpool._jax.compiler import CONFUSES_FILLS
+from jaxpool._jax.compiler import CONFUSES_FILLS, DROPS_SHORT_RUNS
 from jaxpool._plan.axis import Axes, Axis
-from jaxpool._plan.halos import shardable
-from jaxpool._plan.sizes import Size, around, is_static, with_sizes
+from jaxpool._plan.sizes import Size, around, is_static, larger, with_sizes
 from jaxpool._plan.stages import without_unused_steps
 
 
@@ -25,12 +24,12 @@ def pad(x: Array, fill: Any, edges: dict[int, tuple[Size, Size, int]], style: St
     if not edges:
         return x
     fill = np.asarray(fill, x.dtype)
-    if not is_static(*(n for p, edge in edges.items() for n in (x.shape[p], *edge))):
-        return _pad(x, fill, edges, style)
-    if style.devices > 1 and any(between for *_, between in edges.values()):
+    if style.devices.may_be_several and any(between for *_, between in edges.values()):
         for position, (*_, between) in edges.items():
             x = _in_blocks(x, fill, position % x.ndim, between, style) if between else x
         return pad(x, fill, {p: (*edge[:2], 0) for p, edge in edges.items()}, style)
+    if not is_static(*(n for p, edge in edges.items() for n in (x.shape[p], *edge))):
+        return _pad(x, fill, edges, style)
     # Interior padding goes first, so that cropping is a plain slice.
     if any(between and (before or after) for before, after, between in edges.values()):
         x = pad(x, fill, {p: (0, 0, between) for p, (_, _, between) in edges.items()}, style)
@@ -48,7 +47,7 @@ def pad(x: Array, fill: Any, edges: dict[int, tuple[Size, Size, int]], style: St
             kept = (max(before, 0), max(after, 0), 0)
             return pad(x, fill, {**edges, position: kept}, style)
 
-    if x.ndim <= 4 or not style.low_rank:
+    if x.ndim <= 4 or not style.low_rank or not is_static(*x.shape):
         return _pad(x, fill, edges, style)
     for position, edge in edges.items():
         padded = _pad(x.reshape(around(x.shape, position)), fill, {1: edge}, style)
@@ -57,26 +56,43 @@ def pad(x: Array, fill: Any, edges: dict[int, tuple[Size, Size, int]], style: St
 
 
 def _pad(x: Array, fill: Any, edges: dict[int, tuple[Size, Size, int]], style: Style) -> Array:
-    return lax.pad(_reserved_for(fill, x, style), fill, with_sizes(((0, 0, 0),) * x.ndim, edges))
+    """XLA can drop data that is shorter than a shard, so such data is first padded at its end."""
+
+    def padded(x: Array, edges: dict[int, tuple[Size, Size, int]]) -> Array:
+        config = with_sizes(((0, 0, 0),) * x.ndim, edges)
+        return lax.pad(_reserved_for(fill, x, style), fill, config)
+
+    cuts = style.devices.may_cut_a_short_run
+    short = {p: e for p, e in edges.items() if DROPS_SHORT_RUNS and cuts(x.shape[p], *e[:2])}
+    if not short:
+        return padded(x, edges)
+    room = {p: larger(larger(before, after), 0) for p, (before, after, _) in short.items()}
+    x = _hidden(padded(x, {p: (0, count, 0) for p, count in room.items()}), style)
+    x = padded(x, edges | {p: (before, 0, 0) for p, (before, *_) in short.items()})
+    sizes = {p: x.shape[p] - room[p] + after for p, (_, after, _) in short.items()}
+    return lax.slice(x, (0,) * x.ndim, with_sizes(x.shape, sizes))
+
+
+def _hidden(x: Any, style: Style) -> Any:
+    """`x`, kept from XLA's simplifier, which on a CPU runs only after the partitioner."""
+    return x if style.low_rank or (style.on_cpu and style.barriers) else lax.optimization_barrier(x)
 
 
 def _in_blocks(x: Array, fill: Any, axis: int, between: int, style: Style) -> Array:
     """Interior padding as a block for each element. XLA mis-partitions its own form."""
     size, pitch = x.shape[axis], between + 1
-    blocks = shardable(size, style.devices)
+    blocks = style.devices.shardable(size)
     edges = {axis: (0, blocks - size, 0), axis + 1: (0, between, 0)}
     apart = pad(jnp.expand_dims(x, axis + 1), fill, edges, style)
     whole = apart.reshape(with_sizes(x.shape, {axis: blocks * pitch}))
-    return lax.slice_in_dim(whole, 0, size * pitch - between, axis=axis)
+    return lax.slice_in_dim(whole, 0, larger(size * pitch - between, 0), axis=axis)
 
 
 def _reserved_for(fill: Any, x: Array, style: Style) -> Array:
     """`x`, as an array that nothing pads with another value. `fill` is 0 or its type's extreme."""
-    if style.devices == 1 or fill == 0 or not CONFUSES_FILLS:
+    if not style.devices.may_be_several or fill == 0 or not CONFUSES_FILLS:
         return x
-    # On a CPU, XLA deletes this step after it partitions. Elsewhere it may do so before.
-    only_cpu = style.on_cpu and style.barriers
-    extreme = fill if only_cpu else lax.optimization_barrier(fill)
+    extreme = _hidden(fill, style)
     return lax.max(x, extreme) if fill < 0 else lax.min(x, extreme)
 
 

@@ -7,6 +7,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
+from jaxpool._arrays.dtypes import is_float
 from jaxpool._arrays.style import Style
 from jaxpool._plan.sizes import around, with_sizes
 
@@ -36,6 +37,27 @@ def reduce(x: Array, positions: Iterable[int], reduction: str, style: Style) -> 
             x = reduced.reshape(with_sizes(x.shape, {position: 1}))
         return x
     result = lax.reduce(x, identity(reduction, x.dtype), COMBINE[reduction], positions)
-    if style.on_cpu and reduction != "sum" and jnp.issubdtype(x.dtype, jnp.floating):
-        result = jnp.where(jnp.any(jnp.isnan(x), axis=positions), jnp.nan, result)
+    if may_lose_nan(x, reduction, style):
+        if style.low_rank:
+            held = jnp.isnan(x).astype(x.dtype).sum(positions) > 0
+        else:
+            held = jnp.isnan(x).any(positions)
+        result = jnp.where(held, np.nan, result)
     return lax.expand_dims(result, positions)
+
+
+def may_lose_nan(x: Array, reduction: str, style: Style) -> bool:
+    return style.loses_nan and reduction != "sum" and is_float(x.dtype)
+
+
+def mean(sums: Array, counts: Array, style: Style) -> Array:
+    """`sums / counts`, exact where that is a whole number. XLA's division is not."""
+    if jnp.iscomplexobj(sums):
+        return lax.complex(*(mean(part, counts.real, style) for part in (sums.real, sums.imag)))
+    quotient = sums / counts
+    if style.low_rank:  # Apple's plugins do not round
+        whole = (quotient + 0.5 * jnp.sign(quotient)).astype(np.int32).astype(sums.dtype)
+    else:
+        whole = jnp.round(quotient)
+    fits = jnp.abs(whole * counts - sums) < jnp.abs(sums) * jnp.finfo(sums.dtype).eps
+    return jnp.where(fits, whole, quotient)

@@ -19,7 +19,7 @@ from jaxpool._arrays.fusion import stored
 from jaxpool._arrays.slicing import tap_slices
 from jaxpool._arrays.style import Style
 from jaxpool._plan.axis import Axes, Axis, input_shape, placed_axis
-from jaxpool._plan.halos import shardable
+from jaxpool._plan.halos import Devices
 from jaxpool._plan.sizes import Shape, ceil_div, split_axes, with_sizes
 
 
@@ -51,11 +51,13 @@ def add_covering_windows(
     return lax.slice(whole, (0,) * len(shape), input_shape(shape, axes))
 
 
-def covering_axis(axis: Axis, devices: int = 1) -> Axis:
+def covering_axis(axis: Axis, devices: Devices | None = None) -> Axis:
     """Windows over the outputs, one per block of the input, that hold the outputs which read it."""
     first, last = -axis.before // axis.stride, (axis.span - 1 - axis.before) // axis.stride
     step = axis.dilation // axis.stride if axis.dilation % axis.stride == 0 else 1
-    blocks = shardable(ceil_div(axis.size, axis.stride), devices if axis.stride > 1 else 1)
+    blocks = ceil_div(axis.size, axis.stride)
+    if devices and axis.stride > 1:
+        blocks = devices.shardable(blocks)
     return placed_axis(
         axis.position, axis.outputs, (last - first) // step + 1, 1, step, last, blocks
     )

@@ -12,7 +12,7 @@ from jaxpool._kernels import cpu, cuda
 _PACKAGES = re.compile(
     r"jax|jaxlib|numpy|jax-(metal|mps|graft|cuda|rocm).*|(metal|apple)jax|iree-metal"
 )
-_JAX_METAL_RANGE = (0, 4, 34), (0, 5, 0)
+_FOR_JAX_METAL = (0, 5, 0)
 
 
 def versions() -> dict[str, str]:
@@ -27,17 +27,16 @@ def summary(versions: dict[str, str]) -> str:
 
 def conflict(versions: dict[str, str]) -> str | None:
     """What to install, if jax-metal is beside a JAX that it cannot work with."""
-    oldest, newest = _JAX_METAL_RANGE
     unfit = [
         f"{name} {version}"
         for name, version in versions.items()
-        if name in ("jax", "jaxlib") and not oldest <= _release(version) <= newest
+        if name in ("jax", "jaxlib") and _release(version) != _FOR_JAX_METAL
     ]
     if "jax-metal" not in versions or not unfit:
         return None
     return (
         f"jax-metal {versions['jax-metal']} cannot work with {' and '.join(unfit)}: it needs "
-        "0.4.34 to 0.5.0. Run\n\n    pip install jax-metal==0.1.1 jax==0.5.0 jaxlib==0.5.0\n\n"
+        "0.5.0. Run\n\n    pip install jax-metal==0.1.1 jax==0.5.0 jaxlib==0.5.0\n\n"
         "and set ENABLE_PJRT_COMPATIBILITY=1, or uninstall jax-metal and use jax-mps."
     )
 

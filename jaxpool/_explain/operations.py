@@ -43,8 +43,11 @@ class Operation:
         input_shapes: The operands' shapes.
         output_shape: The result's shape.
         dtype: The type that it computes in.
-        bytes: The size of the operands and results, which is the least that has to move.
-        flops: One per tap and output for pooling, two per product for convolution and boxes.
+        times: How often the `scan`s around it run it. A `while_loop`'s body counts once.
+        bytes: The size of the operands and results, which is the least that has to move, `times`
+            over.
+        flops: One per tap and output for pooling, and two per product for convolution and boxes,
+            `times` over.
         lowering: The method chosen for the platform.
         reason: Why that method.
         declined: The methods that come before it, each with why it declined.
@@ -57,6 +60,7 @@ class Operation:
     input_shapes: tuple[Shape, ...]
     output_shape: Shape
     dtype: Any
+    times: Size
     bytes: Size
     flops: Size
     lowering: str
@@ -119,8 +123,10 @@ def describe(step: Step, target: Target, stock: bool = False) -> Operation | Non
         input_shapes=tuple(aval.shape for aval in operands),
         output_shape=results[0].shape,
         dtype=results[0].dtype,
-        bytes=sum(math.prod(aval.shape) * aval.dtype.itemsize for aval in operands + results),
-        flops=_flops(form, plan, [aval.shape for aval in operands], results[0].shape),
+        times=step.times,
+        bytes=step.times
+        * sum(math.prod(aval.shape) * aval.dtype.itemsize for aval in operands + results),
+        flops=step.times * _flops(form, plan, [aval.shape for aval in operands], results[0].shape),
         lowering=method,
         reason=reason,
         declined=declined,

@@ -75,9 +75,10 @@ class Explanation:
         for operation in self:
             alike[replace(operation, scope="")].append(operation)
         mixed = len({operation.stock for operation in self}) > 1
+        repeats = len(alike) < len(self) or any(operation.times != 1 for operation in self)
         cells = [
             {
-                "times": str(len(group)) if len(alike) < len(self) else "",
+                "times": str(len(group) * first.times) if repeats else "",
                 "scope": _scopes([operation.scope for operation in group]),
                 "from": ("stock" if first.stock else "jaxpool") if mixed else "",
                 **cells_of(first),
@@ -92,9 +93,9 @@ class Explanation:
     def _notes(self) -> Iterator[str]:
         if not self.operations:
             yield "No jaxpool operations, and none that jaxpool.accelerate would replace."
-        elif len(self) > 1:
+        elif (count := sum(op.times for op in self)) != 1:
             size, flops = sum(op.bytes for op in self), sum(op.flops for op in self)
-            yield f"{len(self)} operations: {_amount(size, 'B')}, {_amount(flops, 'FLOP')}."
+            yield f"{count} operations: {_amount(size, 'B')}, {_amount(flops, 'FLOP')}."
         if stock := [operation for operation in self if operation.stock]:
             yield _prospect(stock)
         skipped = defaultdict(list)
@@ -138,8 +139,8 @@ def _cells(operation: Operation) -> dict[str, str]:
         "strides": _by(operation.strides),
         "padding": " ".join(f"({before},{after})" for before, after in operation.padding),
         "unread": "" if set(unread) == {"none"} else " | ".join(unread),
-        "bytes": _amount(operation.bytes),
-        "FLOPs": _amount(operation.flops),
+        "bytes": _amount(operation.bytes // (operation.times or 1)),
+        "FLOPs": _amount(operation.flops // (operation.times or 1)),
         "lowering": operation.lowering,
     }
 

@@ -131,7 +131,12 @@ def _convolve(
     lowering: Any,
 ) -> Array:
     x, kernel = array("x", x, complex_ok=True), array("kernel", kernel, complex_ok=True)
-    data = data_layout(layout, x.shape, "kernel", max(kernel.ndim - 2, 0), kernel.shape)
+    if kernel.ndim < 3:
+        raise ValueError(
+            f"kernel needs its windowed axes and an I and an O axis, got shape {kernel.shape}; if "
+            "the I and O axes are missing, pass kernel[..., None, None] for one channel"
+        )
+    data = data_layout(layout, x.shape, "kernel", kernel.ndim - 2, kernel.shape)
     if data.channels is None:
         raise ValueError(f"layout {layout!r} has no channel axis C, which a convolution needs")
     *taps, i, o = kernel_positions(kernel_layout, data, kernel.shape)

@@ -23,7 +23,7 @@ from jaxpool._arguments.values import (
     size,
 )
 from jaxpool._ops import adaptive, symbolic_bins, unpooling
-from jaxpool._plan.bins import Bins
+from jaxpool._plan.bins import UNEVEN_BIN_LIMIT, Bins
 from jaxpool._plan.sizes import is_static
 
 _BinCounts: TypeAlias = Sizes | Sequence[int | None]
@@ -158,7 +158,14 @@ def _bins(x: Array, output_size: Any, layout: Any) -> tuple[Bins, ...]:
             f"for windowed sizes {sizes}"
         )
     check_index_range("output_size", counts)
-    return tuple(map(Bins, positions, sizes, counts))
+    bins = tuple(map(Bins, positions, sizes, counts))
+    for b in bins:
+        if is_static(b.size) and b.count > UNEVEN_BIN_LIMIT and not b.is_even:
+            raise ValueError(
+                f"output_size {output_size!r} cuts {b.size} elements into {b.count} uneven bins; "
+                f"the limit along one axis is {UNEVEN_BIN_LIMIT}"
+            )
+    return bins
 
 
 def _are_static(bins: tuple[Bins, ...]) -> bool:

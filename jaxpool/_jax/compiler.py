@@ -8,6 +8,9 @@ FUSES_INTO_SUMS = jax.__version_info__ >= (0, 7, 2)
 CONFUSES_FILLS = jax.__version_info__ < (0, 12, 0)
 """Whether a sharded array is padded once for all windows of one shape, whatever their fills."""
 
+DROPS_SHORT_RUNS = jax.__version_info__ < (0, 12, 0)
+"""Whether padding can lose data that is shorter than a shard and lies across the end of one."""
+
 ADDS_REPLICAS = jax.__version_info__ < (0, 12, 1)
 """Whether the parts of a sharded convolution are summed over all devices, replicas included."""
 

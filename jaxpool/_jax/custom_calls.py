@@ -7,8 +7,6 @@ from typing import Any
 import jax
 from jax import Array
 
-SUPPORTED = jax.__version_info__ >= (0, 5, 0)
-"""XLA refuses a handler built with newer headers than its own, and ours are those of 0.5.0."""
 PTX_UNTRIED = "" if jax.__version__ == "0.11.2" else "the CUDA kernels need JAX 0.11.2"
 """The call that embeds PTX is internal to XLA, so it is used only where it has been run."""
 

@@ -1,10 +1,13 @@
 """Reading traced programs."""
 
+import math
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 import jax
 from jax.extend.core import ClosedJaxpr, Jaxpr, Literal
+
+_SCANS = ("scan", "Scan3")
 
 
 class Step(NamedTuple):
@@ -18,6 +21,12 @@ class Step(NamedTuple):
     @property
     def per_device(self) -> bool:
         return any(parent.primitive.name == "shard_map" for parent in self.parents)
+
+    @property
+    def times(self) -> Any:
+        """The product of the lengths of the scans around it."""
+        scans = (high_level_primitive(p) or p for p in self.parents if name_of(p) in _SCANS)
+        return math.prod(scan.params["length"] for scan in scans)
 
 
 def opened(jaxpr: Any) -> Any:

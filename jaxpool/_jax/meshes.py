@@ -78,7 +78,9 @@ def derived_type(avals: Sequence[Any], shape: Shape, dtype: Any, spec: Spec) -> 
 def sharded_like(x: Array, aval: Any) -> Array:
     if not _SHARDING_IN_TYPES or spec_of(jax.typeof(x)) == spec_of(aval):
         return x
-    result: Array = jax.sharding.reshard(x, aval.sharding)
+    # An array that was never placed counts as whole on every device.
+    sharding = _on_a_mesh([aval, jax.typeof(x)]).sharding.update(spec=aval.sharding.spec)
+    result: Array = jax.sharding.reshard(x, sharding)
     return result
 
 

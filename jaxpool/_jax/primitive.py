@@ -30,7 +30,7 @@ class Destination(NamedTuple):
     after_convolution: bool = False
 
 
-STOCK = Destination(("any",), 1, True)
+STOCK = Destination((), 1, True)
 """No platform in particular, and without jaxpool."""
 
 
@@ -73,19 +73,14 @@ class PlannedPrimitive:
     def define_batching(self, rule: Callable[..., tuple[Sequence[Array], object, int]]) -> None:
         """`rule(arrays, dims, plan)` gives new operands, their plan and the mapped result axis."""
 
-        def batch(arrays: Any, dims: Any, *, plan: object, lowering: str) -> Any:
+        def batch(_: Any, arrays: Any, dims: Any, *, plan: object, lowering: str) -> Any:
             dim = None
             if any(d is not None for d in dims):
                 arrays, plan, dim = rule(arrays, dims, plan)
             results = self(*arrays, plan=plan, lowering=lowering)
             return results, [dim] * len(results) if self.primitive.multiple_results else dim
 
-        if hasattr(batching, "fancy_primitive_batchers"):
-            batching.fancy_primitive_batchers[self.primitive] = lambda _, *args, **params: batch(
-                *args, **params
-            )
-        else:
-            batching.primitive_batchers[self.primitive] = batch
+        batching.fancy_primitive_batchers[self.primitive] = batch
 
     def define_jvp(self, rule: Callable[..., Any]) -> None:
         ad.primitive_jvps[self.primitive] = rule

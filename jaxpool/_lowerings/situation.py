@@ -6,7 +6,6 @@ from typing import Any, Protocol
 from jaxpool._arrays.style import Style
 from jaxpool._lowerings.target import Target
 from jaxpool._plan.axis import Axes
-from jaxpool._plan.halos import shardable
 from jaxpool._plan.kinds import Kind
 from jaxpool._plan.sizes import Shape, ceil_div
 
@@ -52,11 +51,14 @@ class Situation:
         """Whether a reshape can cut the axes into strides. If not, XLA gathers a sharded one."""
         strided = [axis for axis in axes if axis.stride > 1 and axis.is_static]
         counts = (n for axis in strided for n in (axis.outputs, ceil_div(axis.size, axis.stride)))
-        return all(shardable(count, self.target.devices) == count for count in counts)
+        return all(self.target.devices.shardable(count) == count for count in counts)
 
     @property
     def style(self) -> Style:
-        if self.mode == "apple":
-            return Style(low_rank=True, devices=self.target.devices)
-        on_cpu = self.mode in ("cpu", "several")
-        return Style(barriers=self.mode == "cpu", on_cpu=on_cpu, devices=self.target.devices)
+        return Style(
+            low_rank=self.mode == "apple",
+            barriers=self.mode == "cpu",
+            on_cpu=self.mode in ("cpu", "several"),
+            loses_nan="cpu" in self.target.platforms,
+            devices=self.target.devices,
+        )

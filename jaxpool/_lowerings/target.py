@@ -3,6 +3,8 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+from jaxpool._plan.halos import Devices
+
 APPLE_PLATFORMS = ("METAL", "metal", "mps", "mtl", "iree_metal")
 GPU_PLATFORMS = ("cuda", "rocm", "gpu")
 LOWERINGS = ("auto", "xla", "lax", "apple")
@@ -12,14 +14,13 @@ LOWERINGS = ("auto", "xla", "lax", "apple")
 class Target:
     """`family` is "cpu", "gpu", "apple", "several" or "other"; `platforms` are JAX's names.
 
-    `devices` is how many the compiler may split the arrays over. A program that is `exported`
-    must run without jaxpool. `after_convolution`, XLA stores a GPU's images channels last for
-    cuDNN, whatever their layout; before one they lie as they are declared.
+    A program that is `exported` must run without jaxpool. `after_convolution`, XLA stores a GPU's
+    images channels last for cuDNN, whatever their layout; before one they lie as they are declared.
     """
 
     family: str
     platforms: tuple[str, ...]
-    devices: int
+    devices: Devices
     exported: bool
     after_convolution: bool
 
@@ -32,14 +33,23 @@ class Target:
         after_convolution: bool = False,
     ) -> "Target":
         families = {_family(platform) for platform in platforms}
+        # An export for one device can be called on any mesh. An Apple GPU is never part of one.
+        any_mesh = exported and devices == 1 and families != {"apple"} and bool(platforms)
         if "apple" in families:
             families = {"apple"}
-        family = families.pop() if len(families) == 1 else "several"
-        return cls(family, tuple(platforms), devices, exported, after_convolution)
+        family = "several" if len(families) > 1 else next(iter(families), "other")
+        return cls(
+            family, tuple(platforms), Devices(devices, any_mesh), exported, after_convolution
+        )
 
     @property
     def partitioned(self) -> bool:
-        return self.devices > 1
+        return self.devices.count > 1
+
+    @property
+    def is_stock(self) -> bool:
+        """Whether the program is for tools that read JAX's, and so for no platform."""
+        return not self.platforms
 
 
 def _family(platform: str) -> str:

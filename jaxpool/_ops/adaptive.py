@@ -16,6 +16,7 @@ from jaxpool._plan.bins import Bins
 from jaxpool._plan.plans import Pool, Rows
 from jaxpool._plan.sizes import with_sizes
 from jaxpool._primitives.indexing import copy_rows
+from jaxpool._primitives.means import divided
 from jaxpool._primitives.pooling import window_sum
 
 
@@ -23,11 +24,14 @@ from jaxpool._primitives.pooling import window_sum
 def adaptive_avg_pool(x: Array, bins: tuple[Bins, ...], lowering: str) -> Array:
     x = pooling.as_inexact(x)
     plan = Pool(tuple(b.axis for b in bins), "sum", "adaptive_avg_pool")
+    if plan.taps > pooling.EXACT_TERMS and len(bins) > 1:
+        rows = adaptive_avg_pool(widened(x), bins[:1], lowering)
+        return adaptive_avg_pool(rows, bins[1:], lowering).astype(x.dtype)
     sums: Array = window_sum(_evened(widened(x), bins, lowering), plan=plan, lowering=lowering)
     divisor = jnp.ones((1,) * x.ndim, sums.dtype)
     for b in bins:
-        divisor *= _along(b, _lengths(b), x.ndim, sums.dtype)
-    return (sums / divisor).astype(x.dtype)
+        divisor *= b.longest if b.is_even else _along(b, _lengths(b), x.ndim, sums.dtype)
+    return divided(sums, divisor, lowering).astype(x.dtype)
 
 
 @compiled("bins", "with_indices", "lowering")
@@ -41,8 +45,10 @@ def adaptive_max_pool(x: Array, bins: tuple[Bins, ...], with_indices: bool, lowe
     values, found = pooling.extreme_with_indices(evened, plan, lowering)
     indices = jnp.zeros((), np.int32)
     for b, place in zip(bins, pooling.unravel(found, [axis.size for axis in plan.axes])):
-        shifts = _bounds(b)[0] - np.arange(b.count) * b.axis.stride
-        indices = indices * b.size + place + _along(b, shifts, x.ndim, np.int32)
+        indices = indices * b.size + place
+        if not b.is_even:
+            shifts = _bounds(b)[0] - np.arange(b.count) * b.axis.stride
+            indices += _along(b, shifts, x.ndim, np.int32)
     return values.astype(x.dtype), indices
 
 
@@ -57,8 +63,7 @@ def _with_losing_filler(evened: Array, bins: tuple[Bins, ...]) -> Array:
     """The filler comes after a bin's rows, so it loses even a tie."""
     lowest = np.False_ if evened.dtype == bool else identity("max", evened.dtype)
     for b in bins:
-        lengths = _lengths(b).astype(np.int32)
-        if lengths.min() < b.longest:
+        if not b.is_even and (lengths := _lengths(b).astype(np.int32)).min() < b.longest:
             real = counting((b.count, b.longest), -1) < lengths[:, None]
             along = real.reshape(with_sizes((1,) * evened.ndim, {b.position: -1}))
             evened = jnp.where(along, evened, lowest)

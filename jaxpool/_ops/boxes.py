@@ -15,6 +15,7 @@ from jaxpool._plan.boxes import Boxes
 from jaxpool._plan.sizes import Size
 from jaxpool._primitives.boxes import read_boxes
 from jaxpool._primitives.broadcast import add_broadcast
+from jaxpool._primitives.means import divided
 
 _SAMPLES_NEAR_A_PIXEL = 6
 """Adaptive samples are over half a pixel apart: four weigh on a pixel, and one more each side
@@ -62,7 +63,9 @@ def _taps(
     else:
         extent = jnp.where(extent < 1, 1, extent)
     zeros = jnp.zeros((*(1,) * (start.ndim - 2), bins, 2 * sampling.ratio or size), start.dtype)
-    start, pitch = (add_broadcast(zeros, a, lowering) for a in (start, extent / bins))
+    # An exact pitch matters where its ceiling is the number of samples.
+    pitch = divided(extent, jnp.full((1,) * extent.ndim, bins), lowering)
+    start, pitch = (add_broadcast(zeros, a, lowering) for a in (start, pitch))
     start = start + counting(zeros.shape, -2).astype(start.dtype) * pitch
     if sampling.ratio:
         return _two_per_sample(start, pitch, size, sampling.ratio)

@@ -20,6 +20,7 @@ from jaxpool._ops.pooling import as_inexact, comparable, winners_indices
 from jaxpool._plan.axis import input_shape
 from jaxpool._plan.plans import Pool
 from jaxpool._plan.staging import winner_stages
+from jaxpool._primitives.means import divided
 from jaxpool._primitives.pooling import (
     Trail,
     follow_winners,
@@ -40,7 +41,7 @@ def masked_average(x: Array, mask: Array, plan: Pool, lowering: str) -> Array:
     """The mean of the elements that the mask keeps."""
     x = as_inexact(x)
     sums: Array = window_sum(_filled(widened(x), mask, 0, lowering), plan=plan, lowering=lowering)
-    return (sums / jnp.maximum(counts(mask, plan, lowering), 1).astype(sums.dtype)).astype(x.dtype)
+    return divided(sums, jnp.maximum(counts(mask, plan, lowering), 1), lowering).astype(x.dtype)
 
 
 @compiled("plan", "with_indices", "lowering")

@@ -21,6 +21,9 @@ from jaxpool._primitives.pooling import (
     window_sum,
 )
 
+EXACT_TERMS = 2**16
+"""float32 adds up this many bytes exactly. The mean of more is taken one axis at a time."""
+
 
 @compiled("plan", "lowering")
 def extreme(x: Array, plan: Pool, lowering: str) -> Array:
@@ -49,7 +52,11 @@ def total(x: Array, plan: Pool, lowering: str) -> Array:
 @compiled("plan", "counted", "lowering")
 def average(x: Array, plan: Pool, counted: tuple[tuple[Size, Size], ...], lowering: str) -> Array:
     """The mean of each window. `counted` is, per axis, the padding that the divisor includes."""
-    means: Array = window_sum(as_inexact(x), plan=FinishedSum.of(plan, counted), lowering=lowering)
+    x = as_inexact(x)
+    if plan.taps > EXACT_TERMS and len(plan.axes) > 1:
+        rows = average(widened(x), plan.over(plan.axes[:1]), counted[:1], lowering)
+        return average(rows, plan.over(plan.axes[1:]), counted[1:], lowering).astype(x.dtype)
+    means: Array = window_sum(x, plan=FinishedSum.of(plan, counted), lowering=lowering)
     return means
 
 

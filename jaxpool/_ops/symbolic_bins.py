@@ -17,6 +17,7 @@ from jaxpool._ops import adaptive
 from jaxpool._ops.pooling import as_inexact, comparable
 from jaxpool._plan.bins import Bins
 from jaxpool._plan.sizes import is_static
+from jaxpool._primitives.means import divided
 
 
 @compiled("bins", "lowering")
@@ -24,7 +25,8 @@ def adaptive_avg_pool(x: Array, bins: tuple[Bins, ...], lowering: str) -> Array:
     x = as_inexact(x)
     whole = [b for b in bins if not is_static(b.size) and is_static(b.count)]
     sums = widened(x).sum([b.position for b in whole], keepdims=True)
-    means = sums / math.prod(as_index(b.size).astype(sums.dtype) for b in whole)
+    count = math.prod(as_index(b.size).astype(sums.dtype) for b in whole)
+    means = divided(sums, jnp.full((1,) * x.ndim, count), lowering)
     if known := tuple(b for b in bins if is_static(b.size)):
         means = adaptive.adaptive_avg_pool(means, known, lowering)
     return means.astype(x.dtype)

@@ -6,6 +6,9 @@ from dataclasses import dataclass
 from jaxpool._plan.axis import Axis, check_axis, placed_axis
 from jaxpool._plan.sizes import ceil_div
 
+UNEVEN_BIN_LIMIT = 2**24
+"""Their lengths are tables in the program."""
+
 
 @dataclass(frozen=True, slots=True)
 class Bins:

@@ -29,4 +29,5 @@ class Kind(enum.Enum):
     LAST_WRITER = "last_writer"
     COLLAPSE = "collapse"
     ADD_BROADCAST = "add_broadcast"
+    MEAN = "mean"
     ROUND_TO_HALF = "round_to_half"

@@ -36,7 +36,7 @@ def _infer_taps(*args: Any) -> list[Result]:
 
 window_middles = define(Kind.WINDOW_MIDDLES, _infer_middles, results=2)
 _find_taps = define(Kind.FIND_TAPS, _infer_taps)
-"""The first real tap of each window that holds the given value or NaN, or else tap 0."""
+"""The first real tap of each window that holds NaN or is nearest to the given value."""
 
 
 def _middles_jvp(primals: Any, tangents: Any, *, plan: Median, lowering: str) -> Any:

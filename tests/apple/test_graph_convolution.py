@@ -172,8 +172,6 @@ def test_a_transposed_convolution_takes_exactly_the_sizes_that_give_its_source(s
 
 
 def test_exports_with_symbolic_sizes():
-    if jax.__version_info__ < (0, 5):
-        pytest.importorskip("absl", reason="jax.export needs absl-py on JAX 0.4.34")
     case = TRANSPOSED._replace(style="tf_same")
     x, w, _ = case.tensors()
 

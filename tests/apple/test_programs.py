@@ -196,8 +196,6 @@ SHAPE_POLYMORPHIC = {
 
 @pytest.mark.parametrize("name", SHAPE_POLYMORPHIC)
 def test_exports_with_symbolic_sizes(name):
-    if jax.__version_info__ < (0, 5):
-        pytest.importorskip("absl", reason="jax.export needs absl-py on JAX 0.4.34")
 
     def fn(x):
         y, pull = jax.vjp(SHAPE_POLYMORPHIC[name], x)

@@ -135,7 +135,7 @@ def test_the_check_itself_stays_inside_apples_subset(name):
     [
         ({"jax": "0.5.1", "jaxlib": "0.5.1"}, "jax 0.5.1 and jaxlib 0.5.1"),
         ({"jax": "0.10.2.dev1", "jaxlib": "0.5.0"}, "jax 0.10.2.dev1"),
-        ({"jax": "0.4.34", "jaxlib": "0.4.9"}, "jaxlib 0.4.9"),
+        ({"jax": "0.5.0", "jaxlib": "0.4.9"}, "jaxlib 0.4.9"),
     ],
 )
 def test_jax_metal_beside_the_wrong_jax_gets_versions_to_install(versions, unfit):
@@ -145,9 +145,8 @@ def test_jax_metal_beside_the_wrong_jax_gets_versions_to_install(versions, unfit
     assert environment.conflict(versions) is None
 
 
-@pytest.mark.parametrize("version", ["0.4.34", "0.4.38", "0.5.0"])
-def test_jax_metal_beside_the_right_jax_is_no_conflict(version):
-    assert environment.conflict({"jax": version, "jaxlib": version, "jax-metal": "0.1.1"}) is None
+def test_jax_metal_beside_the_right_jax_is_no_conflict():
+    assert environment.conflict({"jax": "0.5.0", "jaxlib": "0.5.0", "jax-metal": "0.1.1"}) is None
 
 
 def test_an_installed_plugin_is_found(tmp_path, monkeypatch):

@@ -31,6 +31,7 @@ CASES = {
         dict(window=(8, 7), strides=(2, 1), dilation=(1, 2), where=normal((40, 1, 4)) > 0.8),
     ),
 }
+HUGE_SHAPE, HUGE = (330, 421, 2), dict(window=(311, 201), strides=(1, 3), dilation=(1, 2))
 UNDER_LAX = ["odd", "masked", "large tiles"]
 
 
@@ -43,6 +44,7 @@ def programs():
     for shape, options in CASES.values():
         loss = jax.grad(lambda x, options=options: jp.median_pool(x, **options).sum())
         yield loss, (np.zeros(shape, np.float32),)
+    yield jax.grad(lambda x: jp.median_pool(x, **HUGE).sum()), (np.zeros(HUGE_SHAPE, np.float32),)
 
 
 @pytest.mark.parametrize(
@@ -61,6 +63,17 @@ def test_values_and_derivatives(name, lowering):
         expected = pooled.values, pooled.jvp(tangent), pooled.vjp(cotangent)
         for result, wanted in zip(run(x, tangent, cotangent), expected, strict=True):
             assert_equal(result, wanted)
+
+
+@pytest.mark.parametrize("lowering", ["auto", "lax"])
+def test_a_few_huge_windows_are_never_copied(lowering):
+    x = np.random.default_rng(0).permutation(np.prod(HUGE_SHAPE)).reshape(HUGE_SHAPE).astype("f")
+    median = partial(jp.median_pool, lowering=lowering, **HUGE)
+    run = jax.jit(lambda x: jax.jvp(median, (x,), (-x,))).lower(x).compile()
+    assert run.memory_analysis().temp_size_in_bytes < 8 * x.nbytes
+    windows = np.lib.stride_tricks.sliding_window_view(x, (311, 401), (0, 1))[:, ::3, :, :, ::2]
+    expected = np.median(windows, (-2, -1))
+    assert_equal(run(x), [expected, -expected])
 
 
 def test_every_network_finds_the_middle():

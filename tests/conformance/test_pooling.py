@@ -1,6 +1,5 @@
 """Every class of pooling shape, on ordinary data and on ties, infinities and NaN."""
 
-import jax
 import numpy as np
 import pytest
 
@@ -100,9 +99,8 @@ def check(variant, lowering, kind, case, **more):
 
 
 def keeps_nan(variant, x):
-    """XLA's own max on a CPU may lose NaN from 4,096 elements up; "auto" avoids it."""
-    on_a_cpu = variant in ("lax", "apple") and jax.default_backend() == "cpu"
-    return x.size < 4096 or not (on_a_cpu or is_cuda_form_on_a_cpu(variant))
+    """XLA's own max on a CPU may lose NaN from 4,096 elements up, which a GPU's does not."""
+    return x.size < 4096 or not is_cuda_form_on_a_cpu(variant)
 
 
 @pytest.mark.parametrize("case", CASES)

@@ -223,3 +223,40 @@ def test_a_float16_average_does_not_overflow_on_the_way():
     (result,), operations = converted(fn, x, compute_precision=np.float16)
     assert operations["cast"]
     assert_close(result, x[:, :2, :3], tolerance=2e-3)
+
+
+def test_float16_keeps_positions():
+    rows = np.broadcast_to(np.arange(3000, dtype=np.float32)[:, None, None], (1, 3000, 20, 1))
+    boxes = np.float32([[[10, 180, 15, 190], [2, 2900.25, 9, 2911]]])
+    tied = whole((1, 64, 64, 16), 1, 3)
+
+    def fn(rows, boxes, tied):
+        values, indices = jp.max_pool(tied, 2, return_indices=True)
+        return (
+            [jp.roi_align(rows, boxes, 1, sampling_ratio=ratio) for ratio in (0, 1, 3)],
+            jp.max_unpool(values, indices, (64, 64)),
+            jp.adaptive_max_pool(tied, (5, 3), return_indices=True),
+        )
+
+    results, _ = converted(fn, rows, boxes, tied, compute_precision="float16")
+    for result, wanted in zip(results, jax.tree.leaves(fn(rows, boxes, tied)), strict=True):
+        np.testing.assert_allclose(result, wanted, rtol=1e-6)
+
+
+def test_float16_keeps_integers():
+    x, kernel = whole((1, 12, 11, 2), 49_000, 51_000, dtype=np.int32), whole((3, 3, 2, 2), -9, 9)
+    kept = np.ones((1, 300, 300, 1), bool)
+
+    def fn(x, kept):
+        return (
+            [jp.median_pool(x, window, 1) for window in (3, 9)],
+            [pool(x, 2, 1, 1) for pool in (jp.max_pool, jp.sum_pool)],
+            jp.conv(x, kernel.astype(np.int8), padding="SAME"),
+            jp.avg_pool(x, 2),
+            jp.avg_pool(kept * np.float32(3), 300, where=kept),
+            jp.unfold(x[0], (2, 2), padding=1) // 7,
+        )
+
+    results, _ = converted(fn, x, kept, compute_precision="float16")
+    for result, wanted in zip(results, jax.tree.leaves(fn(x, kept)), strict=True):
+        np.testing.assert_allclose(result, wanted, rtol=1e-7)

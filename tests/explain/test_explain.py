@@ -245,3 +245,19 @@ def test_users_text_is_escaped():
 def test_bad_arguments(fn, platform, error, message):
     with pytest.raises(error, match=message):
         jp.explain(fn, IMAGE, platform=platform)
+
+
+def test_a_scan_counts_its_body_for_each_step():
+    def loop(x):
+        return jax.lax.scan(lambda x, _: (once(x), None), x, length=100)[0]
+
+    def once(x):
+        return jp.conv(x, np.ones((3, 2, 2), np.float32), padding=1)
+
+    x = np.ones((1, 8, 2), np.float32)
+    report, (single,) = (
+        jp.explain(lambda x: jax.lax.map(loop, x), x[None].repeat(2, 0)),
+        jp.explain(once, x),
+    )
+    assert (report[0].times, report[0].flops) == (200, 200 * single.flops)
+    assert "200 operations" in str(report)

@@ -43,4 +43,4 @@ def test_geometry_and_methods():
     assert ("gather", "the windows are dilated") in patches.declined
     (median,) = jp.explain(jp.median_pool, X, 8, platform="METAL")
     assert median.lowering == "unfold and sort"
-    assert median.declined == (("sorting network", "the window is large"),)
+    assert median.declined[0] == ("sorting network", "the window is large")

@@ -41,3 +41,11 @@ def test_symbolic_sizes(shape, output_size):
     exported = export.export(jax.jit(lambda x: results(x, output_size)))(symbolic)
     check(exported.call, whole((2, 5, 4, 3), 0, 2), output_size)
     check(exported.call, sprinkled(whole((1, 5, 900, 3), 0, 2), np.nan, 1e-4), output_size)
+
+
+@pytest.mark.parametrize("pool", [jp.adaptive_avg_pool, jp.adaptive_max_pool])
+def test_too_many_uneven_bins_are_refused_and_even_ones_need_no_table(pool):
+    with pytest.raises(ValueError, match="into 1000000000 uneven bins; the limit"):
+        pool(np.ones(10), 10**9, layout="W")
+    x = jax.ShapeDtypeStruct((2 * 10**9,), np.float32)
+    assert len(str(jax.jit(lambda x: pool(x, 10**9, layout="W")).lower(x).as_text())) < 10**4

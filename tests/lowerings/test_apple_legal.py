@@ -236,9 +236,10 @@ def test_auto_is_the_apple_form_for_every_plugin(platform):
     assert auto != lowered(*training_step("lax"), platform=platform).as_text()
 
 
-def test_the_apple_form_is_the_same_on_a_cpu():
-    on_cpu, on_metal = (lowered(*training_step("apple"), platform=p) for p in ("cpu", "METAL"))
-    assert on_cpu.as_text() == on_metal.as_text()
+def test_the_apple_form_is_legal_with_a_cpus_search_for_nan():
+    for window in (2, (10, 12)):
+        pool = partial(jp.max_pool, window=window, return_indices=True, lowering="apple")
+        assert violations(pool, array(2, 10, 12, 4), platform="cpu") == []
 
 
 def test_lax_is_not_rerouted_for_apple():

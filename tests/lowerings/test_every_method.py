@@ -63,21 +63,21 @@ def programs():
         yield from ((fn, arguments, 1) for fn, arguments in module.programs())
     for case in (sharded_cases.CASES | sharded_cases.WIDER_THAN_THE_IMAGE).values():
         yield case.train, case.arguments(), 4
-    for case in sharded_cases.POOLS.values():
+    for case in (*sharded_cases.POOLS.values(), sharded_cases.CASES["dense"]):
         yield partial(values_and_gradients, case), symbolic_arguments(case, spatial=True), 1
 
 
 def chosen(kind, equation, devices):
     operands = [variable.aval for variable in equation.invars]
 
-    def method(lowering, platform):
-        target = Target.of([platform], devices)
+    def method(lowering, platform, exported=False):
+        target = Target.of([platform], devices, exported)
         return choose(kind, equation.params["plan"], operands, lowering, target).method
 
     methods = [method(*variant) for variant in (VARIANTS if devices == 1 else VARIANTS[:1])]
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(compiler, "ADDS_REPLICAS", True)
-        methods.append(method(*VARIANTS[0]))
+        methods += [method(*VARIANTS[0], exported) for exported in (False, True)]
     with pytest.MonkeyPatch.context() as patch:
         allow_cuda_kernels(patch, however_slow=True)
         return [*methods, method("auto", "cuda")]

@@ -41,8 +41,9 @@ def test_padding_each_tap_makes_no_padded_copy():
 
 @on_cpu
 def test_the_search_for_winners_stores_no_slices():
-    # Each of the nine slices would be a quarter of the image.
-    assert temporary_elements(partial(strided_max, return_indices=True), IMAGE) < IMAGE.size / 2
+    # Each of the nine slices would be a quarter of the image, which itself is stored once.
+    stored = temporary_elements(partial(strided_max, return_indices=True), IMAGE)
+    assert stored - IMAGE.size < IMAGE.size / 2
 
 
 @on_cpu

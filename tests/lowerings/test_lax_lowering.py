@@ -29,9 +29,11 @@ def kernel(*shape):
     ],
 )
 def test_pooling(pool, reducer, platform):
-    (op,) = named(
+    op, *others = named(
         "reduce_window", partial(pool, window=(3, 2), **GEOMETRY), IMAGE, platform=platform
     )
+    # A CPU's own max can lose NaN, so a second one counts those.
+    assert len(others) == (platform == "cpu" and reducer != "add")
     assert [step.name for step in op.body()] == [reducer]
     assert op.shape() == IMAGE.shape
     assert op.integers("window_dimensions") == (1, 3, 2, 1)

@@ -10,7 +10,7 @@ from tests.test_imports import PACKAGE
 UNTUNED = {
     "INDEX_LIMIT": "int32",
     "RESULT_LIMIT": "XLA aborts on more",
-    "_SHORT_AXIS_SHARDS": "where XLA's partitioner goes wrong",
+    "UNEVEN_BIN_LIMIT": "memory while tracing",
     "_MOST_CHANNELS": "MPSGraph goes wrong on more",
     "_WHOLE_SCALE": "float32",
     **dict.fromkeys(("THREADS", "MULTIPROCESSORS"), "the GPU's dimensions"),

@@ -1,4 +1,7 @@
-"""Run many seeded cases, and print each that fails with the options that repeat it."""
+"""Run many seeded cases, and print each that fails with the options that repeat it.
+
+JAXPOOL_DEVICES sets the number of devices.
+"""
 
 import argparse
 import os
@@ -18,9 +21,7 @@ def parse_arguments():
     parser.add_argument(
         "--variants", nargs="+", default=VARIANTS, choices=[*VARIANTS, "cuda-kernels"]
     )
-    parser.add_argument(
-        "--splits", nargs="+", default=SPLITS, choices=SPLITS, help="axes to shard over 4 devices"
-    )
+    parser.add_argument("--splits", nargs="+", default=SPLITS, choices=SPLITS, help="axes to shard")
     parser.add_argument(
         "--every", action="store_true", help="every variant and split of a seed, instead of one"
     )

@@ -2,9 +2,9 @@
 
 from typing import NamedTuple
 
+from tests.conftest import DEVICES
 from tests.support import reference
 
-DEVICES = 4
 LONGEST_WINDOW = {1: 40, 2: 12, 3: 4}
 LONGEST_AXIS = {1: 96, 2: 24, 3: 12}
 NAMED_PADDINGS = ("VALID", "SAME", "SAME_LOWER", "CAUSAL", "CIRCULAR", "REFLECT")
@@ -33,7 +33,7 @@ def axis_count(random):
 
 def axis_size(random, count):
     longest = LONGEST_AXIS[count]
-    whole_shards = DEVICES * random.randint(1, longest // DEVICES)
+    whole_shards = DEVICES * random.randint(1, max(longest // DEVICES, 1))
     few = random.randint(2, DEVICES + 1)
     return random.choice([1, few, random.randint(1, longest), whole_shards, whole_shards])
 

@@ -5,11 +5,12 @@ from typing import NamedTuple
 
 import jax
 import numpy as np
+from jax import export
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
+from tests.conftest import DEVICES
 from tests.properties import cases, filter_cases
 from tests.properties.cases import Case
-from tests.properties.geometry import DEVICES
 from tests.support.arrays import assert_close, assert_equal
 from tests.support.variants import lowering_of
 
@@ -41,8 +42,11 @@ class Trial(NamedTuple):
 
     def _results(self, lowering):
         case = self.case
+        fn = jax.jit(lambda *arrays: case.run(lowering, *arrays))
         if self.split == ONE_DEVICE:
-            return jax.jit(lambda *arrays: case.run(lowering, *arrays))(*case.data, *case.weights)
+            return fn(*case.data, *case.weights)
+        if self.seed % 7 < 2:  # an export for one device, which knows nothing of the mesh
+            fn = export.export(fn, platforms=["cpu"])(*case.data, *case.weights).call
         # Some meshes have an axis that splits nothing.
         devices = np.array(jax.devices("cpu")[:DEVICES]).reshape(2 if self.seed % 3 == 0 else 1, -1)
         mesh = Mesh(devices, ("idle", "devices"))
@@ -55,7 +59,7 @@ class Trial(NamedTuple):
         def run(data, weights):
             # An argument must divide among the devices, but an intermediate array need not.
             constrained = [jax.lax.with_sharding_constraint(a, split) for a in data[:count]]
-            return case.run(lowering, *constrained, *data[count:], *weights)
+            return fn(*constrained, *data[count:], *weights)
 
         divides = [n < count and a.shape[axis] % DEVICES == 0 for n, a in enumerate(case.data)]
         shardings = tuple(split if even else whole for even in divides)

@@ -3,7 +3,6 @@
 import multiprocessing
 import traceback
 
-import tests.conftest  # noqa: F401  (four devices, and full precision)
 from tests.properties.trials import every_trial
 
 TRIALS_PER_PROCESS = 200

@@ -103,3 +103,12 @@ def test_indices_and_second_derivatives():
     with jax.set_mesh(mesh):
         results = jax.jit(fn)(jax.device_put(x, split(mesh, "NHWC")))
     assert_same(results, jax.jit(fn)(x))
+
+
+@pytest.mark.parametrize("groups", [1, 4])
+def test_the_gradient_of_a_kernel_that_was_never_placed(groups):
+    x, kernel = np.ones((2, 6, 5, 8), np.float32), np.ones((3, 2, 8 // groups, 8), np.float32)
+    gradient = jax.grad(lambda k, x, b: jp.conv(x, k, b, groups=groups).sum(), (0, 2))
+    expected = gradient(kernel, x, x[0, 0, 0])
+    sharded = jax.device_put(x, split(mesh_of(explicit=True, C=4), "NHWC"))
+    assert_same(jax.jit(gradient)(kernel, sharded, x[0, 0, 0]), expected)

@@ -13,6 +13,7 @@ from jax import export
 
 import jaxpool as jp
 from tests.scale.cases import CASES, assert_same
+from tests.scale.meshes import mesh_of, split
 
 pytest.importorskip("flatbuffers", reason="JAX serializes exports with it")
 
@@ -134,3 +135,30 @@ def test_an_export_runs_without_jaxpool(tmp_path):
     )
     with np.load(tmp_path / "results.npz") as results:
         assert_same(list(results.values()), jax.tree.leaves(jax.jit(fn)(x, *weights)))
+
+
+ON_A_MESH = ["max_small", "avg_ceil", "dense_strided_nchw", "depthwise", "grouped", "transposed"]
+
+
+@pytest.mark.parametrize("name", ON_A_MESH)
+@pytest.mark.parametrize("platforms", [("cpu",), ALL_PLATFORMS], ids="+".join)
+@pytest.mark.parametrize("symbolic", [False, True], ids=["static", "symbolic"])
+def test_an_export_for_one_device_runs_on_a_mesh(name, platforms, symbolic):
+    case = CASES[name]
+    (x, *weights), expected = with_static_sizes(name, batch=2, height=2, width=8)
+    static = [jax.ShapeDtypeStruct(a.shape, a.dtype) for a in (x, *weights)]
+    arguments = symbolic_arguments(case, True) if symbolic else static
+    loaded = round_trip(functools.partial(values_and_gradients, case), arguments, platforms)
+    for letter in "HW":
+        mesh = mesh_of(idle=2, **{letter: 2})
+        shardings = (split(mesh, case.layout), *[split(mesh)] * len(weights))
+        assert_same(jax.jit(loaded.call)(*jax.device_put((x, *weights), shardings)), expected)
+
+
+@pytest.mark.parametrize("platforms", [("cpu",), ("cpu", "cuda"), ALL_PLATFORMS], ids="+".join)
+@pytest.mark.parametrize("window", [2, 32])
+def test_nan_is_kept_on_a_cpu_whatever_else_is_among_the_platforms(platforms, window):
+    x = np.ones((2, 32, 32, 8), np.float32)
+    x[1, 5, 9, 3] = np.nan
+    loaded = round_trip(functools.partial(jp.max_pool, window=window), [x], platforms)
+    assert np.isnan(loaded.call(on_cpu(x))).sum() == 1

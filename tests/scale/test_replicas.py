@@ -59,7 +59,7 @@ def test_an_idle_axis_that_only_jit_is_told_of(lowering):
 @pytest.mark.parametrize("mesh", [dict(N=4), dict(N=4, idle=1), dict(N=2, idle=2, explicit=True)])
 def test_meshes_that_are_safe_keep_xlas_kernel_gradient(mesh):
     case = conv((3, 3))
-    x, *others = case.arguments(height=16)
+    x, *others = case.arguments(height=16, width=7)
     sharded = jax.device_put(x, split(mesh_of(**mesh), "NHWC"))
     cotangent = jax.device_put(others[1], sharded.sharding)
     assert "dot_general" not in jax.jit(case.train).lower(sharded, others[0], cotangent).as_text()

@@ -1,6 +1,7 @@
 """Sharded axes with few inputs or outputs, where XLA's partitioner gets some forms wrong."""
 
 import jax
+import numpy as np
 import pytest
 
 import jaxpool as jp
@@ -66,3 +67,14 @@ def on_three_columns(case, **sizes):
 def test_a_cropped_transposed_convolution_of_two_taps():
     options = dict(strides=(2, 6), padding=[(6, 1), (2, 1)], lowering="lax")
     on_three_columns(conv((2, 3), (1, 1), function=jp.conv_transpose, **options), height=4)
+
+
+@pytest.mark.parametrize("lowering", ["auto", "lax"])
+@pytest.mark.parametrize("window", [(3, 2), (11, 9)])
+def test_nan_stays_in_its_groups_kernel_gradient(lowering, window):
+    case = conv(window, (4, 4), groups=4, lowering=lowering)
+    x, weights, cotangent = case.arguments(batch=4, height=12, width=10)
+    x[1, 5, 5, 2] = np.nan
+    sharded = jax.device_put(x, split(mesh_of(N=4), "NHWC"))
+    *_, (gradient, *_) = jax.jit(case.train)(sharded, weights, cotangent)
+    assert np.isnan(gradient).any((0, 1, 2)).tolist() == [False, False, True, False]

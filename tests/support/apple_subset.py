@@ -29,7 +29,7 @@ _INFINITIES = {  # negative and positive, as MLIR prints them
 _GROUPED_LAYOUTS = ("[b,0,1,f]x[0,1,i,o]->[b,0,1,f]", "[b,f,0,1]x[o,i,0,1]->[b,f,0,1]")
 
 
-def violations(fn, *args, indexed=False, whole_model=False):
+def violations(fn, *args, indexed=False, whole_model=False, platform="METAL"):
     """What in `fn(*args)` lies outside the subset, one line each.
 
     `indexed` admits the narrowest gather and scatter, which unpooling cannot do without.
@@ -37,7 +37,7 @@ def violations(fn, *args, indexed=False, whole_model=False):
     """
     rules = {**_RULES, **_INDEXED_RULES} if indexed else _RULES
     found = []
-    for op in operations(fn, *args, platform="METAL"):
+    for op in operations(fn, *args, platform=platform):
         problems = [f"has type {t}" for t in op.result_types if re.search(r"f64|complex|\?", t)]
         if op.name in rules:
             problems += [problem for broken, problem in rules[op.name](op) if broken]

@@ -31,28 +31,39 @@ class Kernels(NamedTuple):
 
 
 @functools.cache
+def _load() -> tuple[list[str], str]:
+    """The instruction sets whose handlers XLA has taken, and why it has none."""
+    if not _library("processor").exists():
+        return [], "jaxpool was installed without its kernels"
+    loaded, absence = [], "the kernels need a processor with AVX2"
+    try:
+        query = ctypes.CDLL(str(_library("processor"))).jaxpool_instruction_sets
+        query.restype = ctypes.c_char_p
+        for name in reversed(query().decode().split()):
+            library = ctypes.CDLL(str(_library(name)))
+            for handler in _HANDLERS:
+                function = getattr(library, f"jaxpool_{handler}")
+                custom_calls.register(f"jaxpool_{handler}_{name}", function, "cpu")
+            loaded.insert(0, name)
+    except (OSError, AttributeError, RuntimeError) as error:
+        absence = f"the kernels did not load ({error})"
+    return loaded, absence
+
+
 def instruction_sets() -> list[str]:
     """Those that were built and that this processor has, the fastest first."""
-    if not _library("processor").exists():
-        return []
-    query = ctypes.CDLL(str(_library("processor"))).jaxpool_instruction_sets
-    query.restype = ctypes.c_char_p
-    return str(query().decode()).split()
+    return _load()[0]
 
 
 def kernels() -> Kernels:
     if turned_off := switch.objection():
         return Kernels(absence=turned_off)
-    setting, usable = switch.setting(), instruction_sets()
-    if setting not in ("1", "true", "on", *usable):
+    setting, (usable, absence) = switch.setting(), _load()
+    if setting not in ("1", "true", "on", *(usable or _LANES)):
         allowed = ", ".join(["0", "1", *usable])
         raise ValueError(f"JAXPOOL_KERNELS must be one of {allowed} here, got {setting!r}")
-    if not _library("processor").exists():
-        return Kernels(absence="jaxpool was installed without its kernels")
     if not usable:
-        return Kernels(absence="the kernels need a processor with AVX2")
-    if not custom_calls.SUPPORTED:
-        return Kernels(absence="the kernels need JAX 0.5.0 or later")
+        return Kernels(absence=absence)
     return Kernels(setting if setting in usable else usable[0])
 
 
@@ -63,19 +74,14 @@ def geometry(axes: Axes) -> Any:
 
 
 def call(handler: str, results: Any, *arrays: Array, **attributes: Any) -> Any:
-    return custom_calls.call(
-        _targets(kernels().instruction_set)[handler], results, arrays, attributes
-    )
-
-
-@functools.cache
-def _targets(instruction_set: str) -> dict[str, str]:
-    library = ctypes.CDLL(str(_library(instruction_set)))
-    targets = {handler: f"jaxpool_{handler}_{instruction_set}" for handler in _HANDLERS}
-    for handler, target in targets.items():
-        custom_calls.register(target, getattr(library, f"jaxpool_{handler}"), "cpu")
-    return targets
+    target = f"jaxpool_{handler}_{kernels().instruction_set}"
+    return custom_calls.call(target, results, arrays, attributes)
 
 
 def _library(name: str) -> Path:
     return _FOLDER / f"libjaxpool.{name}.so"
+
+
+# A deserialized executable names its handlers, and never passes through our lowering.
+if not switch.objection():
+    _load()

@@ -45,3 +45,10 @@ struct Contest {
   static Word best(Word a, Word b) { return kMax ? Type::larger(a, b) : Type::smaller(a, b); }
   static Word beats(Word a, Word b) { return kMax ? Type::exceeds(a, b) : Type::exceeds(b, a); }
 };
+
+// `sum / count`, given the reciprocal `share`. With `Exact`, a whole number comes out as one.
+template <bool Exact>
+float mean(float sum, float count, float share) {
+  float quotient = sum * share, whole = rintf(quotient);
+  return Exact && fabsf(fmaf(whole, count, -sum)) < fabsf(sum) * 0x1p-23f ? whole : quotient;
+}

@@ -35,7 +35,9 @@ inline float combined(float a, float b) {
 
 inline float divided(float sum, int output) {
   if (!kMean) return sum;
-  return sum * (Along::kCountsAll ? 1.0f / kWindow : reciprocal(Along::count(output)));
+  float count = Along::kCountsAll ? kWindow : Along::count(output);
+  float share = Along::kCountsAll ? 1 / count : reciprocal(count);
+  return mean < !kBackward && Element::kBytes == 4 > (sum, count, share);
 }
 
 // `start` with `Count` inputs of one channel.

@@ -50,7 +50,10 @@ struct Sum {
     UNROLLED for (int column = 0; column < Columns; ++column) {
       float count = float(Down::count(row)) * float(Across::count(first_column + column));
       float share = Down::kCountsAll && Across::kCountsAll ? 1 / count : reciprocal(count);
-      UNROLLED for (int lane = 0; lane < kLanes; ++lane) outputs.at[column][lane] *= share;
+      UNROLLED for (int lane = 0; lane < kLanes; ++lane) {
+        float& sum = outputs.at[column][lane];
+        sum = mean < !kBackward && Element::kBytes == 4 > (sum, count, share);
+      }
     }
   }
 };

@@ -40,7 +40,7 @@ def kernel_gradient(x: Array, g: Array, plan: Convolution, style: Style) -> Arra
     """A loop over the taps."""
     read = _reader(x, plan, style)
     taps = lax.iota(np.int32, plan.taps)
-    return _as_kernel(lax.map(lambda tap: _weights(read(tap), g, plan), taps), plan)
+    return _as_kernel(lax.map(lambda tap: _weights(read(tap), g, plan, style), taps), plan)
 
 
 def kernel_gradient_unrolled(x: Array, g: Array, plan: Convolution, style: Style) -> Array:
@@ -49,7 +49,7 @@ def kernel_gradient_unrolled(x: Array, g: Array, plan: Convolution, style: Style
     # An axis at a time, so that the taps of a row share one exchange.
     for axis in plan.axes:
         slices = [tap for part in slices for tap in tap_slices(part, (axis,), 0, style)]
-    return _as_kernel(jnp.stack([_weights(values, g, plan) for values in slices]), plan)
+    return _as_kernel(jnp.stack([_weights(values, g, plan, style) for values in slices]), plan)
 
 
 def _reader(x: Array, plan: Convolution, style: Style) -> Callable[[Array], Array]:
@@ -67,8 +67,10 @@ def _reader(x: Array, plan: Convolution, style: Style) -> Callable[[Array], Arra
     return read
 
 
-def _weights(values: Array, g: Array, plan: Convolution) -> Array:
-    operands = (by_group(array, plan.groups) for array in (values, g))
+def _weights(values: Array, g: Array, plan: Convolution, style: Style) -> Array:
+    operands = [by_group(array, plan.groups) for array in (values, g)]
+    if style.low_rank:  # Apple's plugins contract one axis
+        operands = [lax.collapse(array, 0, array.ndim - 2) for array in operands]
     return jnp.einsum("...gi,...go->igo", *operands, precision=plan.precision)
 
 

@@ -63,13 +63,19 @@ def _is_strided_volume(p: Convolving) -> bool:
     return len(p.plan.axes) > 2 and p.phases > 1
 
 
+def _inserts_zeros(p: Convolving) -> bool:
+    """For a mesh that it cannot know, an input gradient would not leave that to cuDNN."""
+    return p.situation.target.devices.any_mesh and p.kind is Kind.INPUT_GRADIENT and p.phases > 1
+
+
 _Need = Need[Convolving]
 _DENSE = _Need(lambda p: p.plan.groups == 1, "there are groups")
 _LITTLE_PADDING = _Need(
     lambda p: not is_mostly_padding(p.plan.axes), "a padded copy would be too large"
 )
 _CUDNN_LAGS = _Need(
-    lambda p: p.situation.mode == "cpu" or _is_strided_volume(p), "cuDNN is as fast"
+    lambda p: p.situation.mode == "cpu" or _is_strided_volume(p) or _inserts_zeros(p),
+    "cuDNN is as fast",
 )
 _STRIDED_VOLUME = _Need(_is_strided_volume, "it only helps strided volumes")
 _THIN_PLANES = _Need(
@@ -89,7 +95,7 @@ _MANY_AXES = _Need(
     "XLA takes this many axes",
 )
 _MIXES_GROUPS = _Need(
-    lambda p: p.situation.target.family in ("cpu", "several"), "this back end keeps groups apart"
+    lambda p: "cpu" in p.situation.target.platforms, "this back end keeps groups apart"
 )
 _ON_GPU = _Need(lambda p: p.situation.target.family == "gpu", "only cuDNN needs it")
 _LONG_KERNEL = _Need(
@@ -128,7 +134,7 @@ _DIRECT_SUMS: tuple[Method[Convolving], ...] = (
         _NO_ZEROS,
         one_form(subpixel.input_gradient_at_once),
         _INPUT,
-        TUNED,
+        (*TUNED, "several"),
         (*_DENSE_FLOATS, _CUDNN_LAGS, _PHASES, _WHOLE_STRIDES),
     ),
     Method(
@@ -136,7 +142,7 @@ _DIRECT_SUMS: tuple[Method[Convolving], ...] = (
         _NO_ZEROS,
         forms_of(subpixel),
         _INPUT,
-        TUNED,
+        (*TUNED, "several"),
         (*_DENSE_FLOATS, _CUDNN_LAGS, _PHASES, _FEW_PHASES),
     ),
     Method(
@@ -162,7 +168,7 @@ _DIRECT_SUMS: tuple[Method[Convolving], ...] = (
         "a forward layout keeps groups apart",
         forms_of(forward_only),
         _KERNEL,
-        needs=(GROUPED, _MIXES_GROUPS, ONE_DEVICE),
+        needs=(GROUPED, _MIXES_GROUPS),
     ),
     # With JAX's own layout, cuDNN can refuse a kernel that is as long as the data.
     Method(

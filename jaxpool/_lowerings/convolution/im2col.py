@@ -14,10 +14,11 @@ from jaxpool._plan.plans import Convolution
 
 
 def forward(x: Array, kernel: Array, plan: Convolution, style: Style) -> Array:
-    weights = kernel.reshape(plan.taps, kernel.shape[-2], plan.groups, -1)
-    y = jnp.einsum(
-        "...gti,tigo->...go", _windows(x, plan, style), weights, precision=plan.precision
-    )
+    """Taps and inputs are one axis, since Apple's plugins contract no more."""
+    windows = _windows(x, plan, style)
+    weights = by_group(lax.collapse(kernel, 0, kernel.ndim - 1), plan.groups)
+    rows = lax.collapse(windows, windows.ndim - 2)
+    y = jnp.einsum("...gk,kgo->...go", rows, weights, precision=plan.precision)
     return y.reshape(*y.shape[:-2], kernel.shape[-1])
 
 

@@ -5,7 +5,6 @@ XLA recognises these layouts and hands them to cuDNN's matching routines.
 
 from collections.abc import Callable, Sequence
 from dataclasses import replace
-from functools import partial
 from typing import Any
 
 import jax.numpy as jnp
@@ -15,7 +14,7 @@ from jax import Array, lax
 from jaxpool._arrays.padding import pad, spaced, with_plain_padding
 from jaxpool._arrays.style import Style
 from jaxpool._plan.axis import Axes, Axis
-from jaxpool._plan.halos import has_far_halos, has_near_halos
+from jaxpool._plan.halos import Devices
 from jaxpool._plan.plans import Convolution
 from jaxpool._plan.stages import reversed_axis, taps_for_outputs, without_unused_steps
 
@@ -43,7 +42,7 @@ def input_gradient(g: Array, kernel: Array, plan: Convolution, style: Style) -> 
     return pad(result, 0, crops, style)
 
 
-def _spreads_far(axes: Axes, devices: int) -> bool:
+def _spreads_far(axes: Axes, devices: Devices) -> bool:
     """Whether XLA may mis-partition the input gradient if it is left to space out the outputs."""
 
     def spreads_far(axis: Axis) -> bool:
@@ -51,7 +50,7 @@ def _spreads_far(axes: Axes, devices: int) -> bool:
         before, after = _uncropped_padding(back)
         outputs = back.size + before + after - back.span + 1
         asked = replace(back, size=axis.outputs, before=before, outputs=outputs)
-        return has_far_halos(asked, devices, axis.stride)
+        return not devices.have_near_halos(asked, axis.stride)
 
     return any(axis.stride > 1 and axis.outputs > 1 and spreads_far(axis) for axis in axes)
 
@@ -74,7 +73,7 @@ def input_gradient_by(
 
 
 def kernel_gradient(x: Array, g: Array, plan: Convolution, style: Style) -> Array:
-    x, axes = with_plain_padding(x, plan.axes, 0, style, partial(has_near_halos, style.devices))
+    x, axes = with_plain_padding(x, plan.axes, 0, style, style.devices.have_near_halos)
     if not all(axis.is_static for axis in axes):
         x = pad(x, 0, {a.position: (0, a.overrun, 0) for a in axes if not a.is_static}, style)
     rank = len(axes)
@@ -97,7 +96,7 @@ def kernel_gradient_by(
     forward: Callable[..., Array], x: Array, g: Array, plan: Convolution, style: Style
 ) -> Array:
     """Slide the output's gradient over the input, with the batch as the channels summed over."""
-    x, axes = with_plain_padding(x, plan.axes, 0, style, partial(has_near_halos, style.devices))
+    x, axes = with_plain_padding(x, plan.axes, 0, style, style.devices.have_near_halos)
     batch, *sizes, channels = x.shape
     per_group = channels // plan.groups
     grouped = x.reshape(batch, *sizes, plan.groups, per_group)

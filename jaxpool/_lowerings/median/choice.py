@@ -13,7 +13,7 @@ import jax.numpy as jnp
 from jax import Array
 
 from jaxpool._lowerings.median import counting, network, sorting, sweeps
-from jaxpool._lowerings.method import ONE_DEVICE, STATIC, Choice, Method, Need, first_willing
+from jaxpool._lowerings.method import STATIC, Choice, Method, Need, first_willing
 from jaxpool._lowerings.patches import choice as patches
 from jaxpool._lowerings.situation import TUNED, Situation
 from jaxpool._plan.axis import output_shape
@@ -29,6 +29,8 @@ _COPIES = 8
 _LOOP_WINDOWS = 1024
 """Fewer windows than this do not pay for a step of a loop."""
 _LOOP_UNROLL = 16
+_LARGEST_COPY = 2**24
+"""From this many elements, windows that overlap much are not copied under any lowering."""
 
 
 class Selection(NamedTuple):
@@ -97,10 +99,21 @@ def _has_many_windows(p: Selection) -> bool:
     return surely_at_least(windows, _LOOP_WINDOWS)
 
 
+def _copy_is_large(p: Selection) -> bool:
+    windows = math.prod(output_shape(p.situation.operands[0].shape, p.plan.axes))
+    return surely_at_least(windows * p.plan.taps, _LARGEST_COPY)
+
+
+def _is_free_to_loop(p: Selection) -> bool:
+    return p.situation.mode in (*TUNED, "several") and not p.situation.target.partitioned
+
+
 _Need = Need[Selection]
 _SMALL = _Need(lambda p: p.plan.taps <= SPELLED_TAPS, "the window is large")
 _OVERLAPPING = _Need(_overlaps_much, "a copy of the windows is small")
 _MANY_WINDOWS = _Need(_has_many_windows, "there are few windows")
+_LOOPS = _Need(lambda p: _is_free_to_loop(p) or _copy_is_large(p), _OVERLAPPING.otherwise)
+_COPY = "a copy of the windows would be far larger than the input"
 
 _MIDDLES, _FIND = (Kind.WINDOW_MIDDLES,), (Kind.FIND_TAPS,)
 
@@ -115,11 +128,17 @@ METHODS: tuple[Method[Selection], ...] = (
     ),
     Method(
         "counting, tap by tap",
-        "a copy of the windows would be far larger than the input",
+        _COPY,
         _by_counting(lambda p, x: sweeps.in_a_loop(x, p.plan, p.situation.style, _LOOP_UNROLL)),
         _MIDDLES + _FIND,
-        (*TUNED, "several"),
-        (ONE_DEVICE, STATIC, _OVERLAPPING, _MANY_WINDOWS),
+        needs=(STATIC, _OVERLAPPING, _MANY_WINDOWS, _LOOPS),
+    ),
+    Method(
+        "counting, window by window",
+        _COPY,
+        _by_counting(lambda p, x: sweeps.window_by_window(x, p.plan, p.situation.style)),
+        _MIDDLES + _FIND,
+        needs=(STATIC, _OVERLAPPING, _Need(_copy_is_large, _OVERLAPPING.otherwise)),
     ),
     Method(
         "unfold and count",

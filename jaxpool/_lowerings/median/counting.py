@@ -35,10 +35,15 @@ def middles(
 
 
 def find(x: Array, wanted: Array, real: Array | None, sweeping: Callable[[Array], Sweep]) -> Array:
+    """The first tap that is nearest, since XLA can compute `x` twice with other rounding."""
     none = np.int32(np.iinfo(np.int32).max)
-    sweep = sweeping(_keys(x, real))
-    first = sweep("min", lambda taps, n, key: jnp.where(taps == key, n, none), _keys(wanted, None))
-    return jnp.where(first == none, 0, first)
+    sweep, key = sweeping(_keys(x, real)), _keys(wanted, None)
+
+    def gap(taps: Array, key: Array) -> Array:
+        return jnp.maximum(taps, key) - jnp.minimum(taps, key)
+
+    least = sweep("min", lambda taps, _, k: gap(taps, k), key)
+    return sweep("min", lambda taps, n, k, d: jnp.where(gap(taps, k) == d, n, none), key, least)
 
 
 def _keys(x: Array, real: Array | None) -> Array:

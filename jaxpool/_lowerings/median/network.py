@@ -13,6 +13,7 @@ from jax import Array, lax
 from jaxpool._arrays.fusion import stored
 from jaxpool._arrays.slicing import tap_slices
 from jaxpool._arrays.style import Style
+from jaxpool._lowerings.median.sorting import distance
 from jaxpool._plan.median import Median
 
 
@@ -36,12 +37,13 @@ def middles(x: Array, real: Array | None, plan: Median, style: Style) -> tuple[A
 def find(x: Array, wanted: Array, real: Array | None, plan: Median, style: Style) -> Array:
     # XLA would copy the whole network into each reader of the tap numbers.
     wanted = stored(wanted, style)
-    found = [(tap == wanted) | jnp.isnan(tap) for tap in tap_slices(x, plan.axes, 0, style)]
-    if real is not None:
-        found = [a & b for a, b in zip(found, tap_slices(real, plan.axes, False, style))]
+    present = [None] * plan.taps if real is None else tap_slices(real, plan.axes, False, style)
+    taps = zip(tap_slices(x, plan.axes, 0, style), present)
+    least, *others = (distance(values, wanted, kept) for values, kept in taps)
     first = jnp.zeros(wanted.shape, np.int32)
-    for number in reversed(range(plan.taps)):
-        first = jnp.where(found[number], number, first)
+    for number, gap in enumerate(others, 1):
+        nearer = gap < least
+        least, first = jnp.where(nearer, gap, least), jnp.where(nearer, number, first)
     return first
 
 

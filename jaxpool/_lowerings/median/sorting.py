@@ -4,6 +4,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
+from jaxpool._arrays.contest import first_best
 from jaxpool._arrays.coverage import counting
 from jaxpool._arrays.reducing import reduce
 from jaxpool._arrays.style import Style
@@ -26,8 +27,12 @@ def middles(patches: Array, real: Array | None, style: Style) -> tuple[Array, Ar
 
 
 def find(patches: Array, wanted: Array, real: Array | None, style: Style) -> Array:
-    taps = patches.shape[-1]
-    found = (patches == wanted[..., None]) | jnp.isnan(patches)
-    found = found if real is None else found & real
-    first = reduce(jnp.where(found, counting(found.shape, -1), taps), [-1], "min", style)[..., 0]
-    return jnp.where(first == taps, 0, first)
+    gaps = distance(patches, wanted[..., None], real)
+    return first_best(gaps, counting(gaps.shape, -1), -1, largest=False)[1][..., 0]
+
+
+def distance(values: Array, wanted: Array, real: Array | None) -> Array:
+    """The least wins. It may not be 0: XLA can compute the values twice, with other rounding."""
+    gap, far = jnp.abs(values - wanted), jnp.finfo(values.dtype).max
+    gap = jnp.where((values == wanted) | jnp.isnan(values), -1, jnp.where(gap < far, gap, far))
+    return gap if real is None else jnp.where(real, gap, np.inf)

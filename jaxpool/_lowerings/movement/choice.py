@@ -10,7 +10,7 @@ from jax import Array
 
 from jaxpool._arrays.bin_indices import Lookup, filling
 from jaxpool._arrays.dtypes import widened
-from jaxpool._arrays.reducing import reduce
+from jaxpool._arrays.reducing import mean, reduce
 from jaxpool._arrays.style import Style
 from jaxpool._jax import compiler
 from jaxpool._lowerings.method import (
@@ -53,6 +53,10 @@ def _planned(function: Callable[..., Array]) -> Callable[..., Array]:
 
 def _collapse(x: Array, plan: Collapse, style: Style) -> Array:
     return reduce(widened(x), plan.positions, "sum", style).astype(x.dtype)
+
+
+def _mean(p: Movement, sums: Array, counts: Array) -> Array:
+    return sums / counts if p.situation.target.is_stock else mean(sums, counts, p.situation.style)
 
 
 def _cut(p: Movement) -> partial_sums.Cut | None:
@@ -114,7 +118,7 @@ _SHORT_FRAMES: Need[Movement] = Need(
 _FEW_TURNS: Need[Movement] = Need(_has_few_turns, "an element has many copies")
 _DATA = "the indices are data"
 _A_ROW_EACH: Need[Movement] = Need(
-    lambda p: p.situation.target.devices <= p.plan.bins.axis.size,
+    lambda p: p.situation.target.devices.count <= p.plan.bins.axis.size,
     "there are fewer rows than devices",
 )
 # By the real platform, whatever the lowering.
@@ -178,6 +182,7 @@ METHODS: tuple[Method[Movement], ...] = (
     ),
     Method("reduce", "a sum over whole axes", _planned(_collapse), (Kind.COLLAPSE,)),
     Method("add", "elementwise", lambda _, a, b: jnp.add(a, b), (Kind.ADD_BROADCAST,)),
+    Method("divide", "elementwise", _mean, (Kind.MEAN,)),
     Method(
         "casts around a barrier",
         "XLA would delete them",

@@ -47,7 +47,7 @@ def by_blocks(x: Array, position: int, lookup: Lookup, style: Style, *, tabled: 
 
     The halos are small because the rows ascend, about evenly.
     """
-    blocks, size = style.devices, x.shape[position]
+    blocks, size = style.devices.count, x.shape[position]
     held, taken = ceil_div(size, blocks), ceil_div(lookup.size, blocks)
     origins = held * np.arange(blocks, dtype=np.int32)[:, None]
     starts = np.arange(0, lookup.size, taken)

@@ -12,12 +12,11 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from jaxpool._arrays.coverage import counting
+from jaxpool._arrays.coverage import as_index, counting
 from jaxpool._arrays.dtypes import widened
 from jaxpool._arrays.padding import pad
 from jaxpool._arrays.style import Style
 from jaxpool._plan.plans import Slots
-from jaxpool._plan.sizes import is_static
 
 _IN_BOUNDS = lax.GatherScatterMode.PROMISE_IN_BOUNDS
 
@@ -61,10 +60,9 @@ def _write(
         numbers = lax.ScatterDimensionNumbers((), (0,), (0,))
         return scatter(row, at[:, None], updates, numbers, mode=_IN_BOUNDS)
 
-    if is_static(count := indices.shape[-1]) and count % style.devices:
+    if style.devices.may_be_several:
         # XLA would also write what fills up an uneven shard. The index -1 writes nothing.
-        edges = {-1: (0, -count % style.devices, 0)}
-        values, indices = pad(values, 0, edges, style), pad(indices + 1, 0, edges, style) - 1
+        indices = jnp.where(counting(indices.shape, -1) < as_index(indices.shape[-1]), indices, -1)
     slots = jnp.full((*values.shape[:-1], plan.size + 1), empty, values.dtype)
     written = _per_row(write_row, slots, indices, (values,), plan, style).reshape(slots.shape)
     return lax.slice_in_dim(written, 0, plan.size, axis=written.ndim - 1)

@@ -61,7 +61,7 @@ def _planned(function: Callable[..., Array]) -> Callable[..., Array]:
 
 
 def _reshapes(p: Patching) -> bool:
-    few = any(a.is_static and 1 < a.outputs < p.situation.target.devices for a in p.axes)
+    few = any(a.is_static and 1 < a.outputs < p.situation.target.devices.count for a in p.axes)
     return p.situation.splits_evenly(p.axes) and not few
 
 

@@ -16,10 +16,10 @@ from jaxpool._arrays.style import Style
 from jaxpool._arrays.tiling import joined, tap_positions
 from jaxpool._lowerings.pooling.gradients import spread_by_tap
 from jaxpool._plan.axis import Axes, Axis, placed_axis
-from jaxpool._plan.halos import shardable
+from jaxpool._plan.halos import Devices
 from jaxpool._plan.patches import behind_taps, in_pieces, strides_touched
 from jaxpool._plan.plans import Pool
-from jaxpool._plan.sizes import ceil_div, is_static
+from jaxpool._plan.sizes import ceil_div
 from jaxpool._plan.stages import some_taps
 
 
@@ -45,10 +45,10 @@ def by_blocks(patches: Array, axes: Axes, style: Style) -> Array:
     return joined(jnp.moveaxis(total, last, tap_positions(axes)), blocks, style)
 
 
-def _blocks(axis: Axis, devices: int) -> Axis:
+def _blocks(axis: Axis, devices: Devices) -> Axis:
     count = axis.outputs + (axis.span - 1) // axis.stride
-    if is_static(count) and axis.stride > 1:
-        count = shardable(count, devices)
+    if axis.stride > 1:
+        count = devices.shardable(count)
     return placed_axis(axis.position, axis.size, axis.stride, axis.stride, 1, axis.before, count)
 
 

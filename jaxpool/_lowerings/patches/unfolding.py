@@ -53,7 +53,7 @@ def by_gather(x: Array, axes: Axes, style: Style) -> Array:
 
 def _row_major(patches: Array, style: Style) -> Array:
     """XLA would write transposed patches in the order of their source, and then copy them."""
-    if not style.barriers or style.devices > 1:
+    if not style.barriers or style.devices.count > 1:
         return patches
     merged: Array = lax.optimization_barrier(lax.collapse(patches, patches.ndim - 2))
     return merged.reshape(patches.shape)

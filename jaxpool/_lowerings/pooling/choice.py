@@ -116,7 +116,7 @@ def _reshapes(plan: Pool, situation: Situation) -> bool:
         if short_rows or (plan.reduction != "sum" and is_float(situation.operands[0].dtype)):
             return False
     # A few large tiles can hold a whole sharded image, which a reshape would gather.
-    few = any(a.is_static and 1 < a.outputs < situation.target.devices for a in plan.axes)
+    few = any(a.is_static and 1 < a.outputs < situation.target.devices.count for a in plan.axes)
     return situation.splits_evenly(plan.axes) and not few
 
 
@@ -149,6 +149,11 @@ def _pool_and_compare(p: Pooling, x: Array) -> tuple[Array, Array]:
     return winners.by_equality(x, p.plan, p.style, pool=_values(p).run, locate=locate)
 
 
+def _pool_and_search(p: Pooling, x: Array) -> tuple[Array, Array]:
+    search = winners.by_contest if _is_large_tiling(p) else winners.in_one_pass
+    return _values(p).run(x), search(x, p.plan, p.style)[1]
+
+
 def _sums_backwards(p: Pooling) -> Choice:
     """With zeros between the outputs there is one phase, and spreading is a window sum."""
     return first_willing(METHODS, p.values(p.plan.over(tuple(map(reversed_axis, p.plan.axes)))))
@@ -168,6 +173,7 @@ _RESHAPES = _Need(lambda p: p.cutting.reshapes, "a reduce is slower here, or wou
 _LARGE_TILES = _Need(_is_large_tiling, "the windows are small, or overlap")
 _NO_LARGE_TILES = _Need(lambda p: not _is_large_tiling(p), "the window is large")
 _SEVERAL_AXES = _Need(lambda p: len(p.plan.axes) > 1, "there is one windowed axis")
+_STORES = _Need(lambda p: p.style.barriers, "")
 _CROWDED = "too many windows cover each input"
 _FEW_TO_SPREAD = _Need(lambda p: p.phase_terms <= _PHASE_TERMS, _CROWDED)
 _FEW_TO_SCATTER = _Need(lambda p: p.phase_terms <= 2 * min(p.plan.taps, ONE_AXIS_TAPS), _CROWDED)
@@ -224,7 +230,8 @@ METHODS: tuple[Method[Pooling], ...] = (
         ("gpu",),
         (_NO_LARGE_TILES, _SEVERAL_AXES),
     ),
-    Method("{}, then compare", "", _pool_and_compare, _WINNER, builds_on=_values),
+    Method("{}, then compare", "", _pool_and_compare, _WINNER, needs=(_STORES,), builds_on=_values),
+    Method("{}, and a search", "", _pool_and_search, _WINNER, builds_on=_values),
     Method("reshape and reduce", _APART, _planned(tiles.gather), _GATHER, needs=(_LARGE_TILES,)),
     Method("slices and selects", _SELECTS, _planned(slices.gather), _GATHER),
     # Gradients

@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -10,6 +11,7 @@ from jax import Array
 
 from jaxpool._arrays.coverage import taps_within
 from jaxpool._arrays.dtypes import widened
+from jaxpool._arrays.reducing import mean
 from jaxpool._lowerings.method import Choice
 from jaxpool._lowerings.pooling import choice as pooling
 from jaxpool._lowerings.pooling import cuda_choice
@@ -30,25 +32,32 @@ def choose(plan: FinishedSum, situation: Situation) -> Choice:
     # The kernels' objections to the whole are the ones to show.
     declined = [d for d in whole.declined if d[0] in cuda_choice.NAMES]
     declined += [d for d in plain.declined if d[0] not in cuda_choice.NAMES]
-    run = partial(in_steps, situation.kind, plan, plain.run)
+    divide = jnp.divide if situation.target.is_stock else partial(mean, style=situation.style)
+    run = partial(in_steps, situation.kind, plan, plain.run, divide)
     return plain._replace(declined=tuple(declined), run=run)
 
 
-def in_steps(kind: Kind, plan: FinishedSum, plain: Callable[[Array], Array], x: Array) -> Array:
-    """`plain` is the primitive of that `kind` for `plan.plain`."""
-    if kind is Kind.WINDOW_SUM:
-        return _divided(plain(widened(x)), plan).astype(x.dtype)
-    return plain(_divided(widened(x), plan)).astype(x.dtype)
-
-
-def _divided(outputs: Array, plan: FinishedSum) -> Array:
+def in_steps(
+    kind: Kind, plan: FinishedSum, plain: Callable[..., Array], divide: Any, x: Array
+) -> Array:
+    """`plain` is the primitive of that `kind` for `plan.plain`. `divide` takes sums and counts."""
     if not plan.counted:
-        return outputs
-    real = jnp.finfo(outputs.dtype).dtype
-    divisor = jnp.ones((1,) * outputs.ndim, real)
+        return plain(widened(x)).astype(x.dtype)
+    wide = widened(x)
+    counts = _counts(plan, x.ndim, wide.dtype)
+    if kind is Kind.WINDOW_SPREAD:
+        return plain(wide / counts).astype(x.dtype)
+    # Rounding to a narrower type hides the error of a plain division.
+    means: Array = (divide if wide is x else jnp.divide)(plain(wide), counts)
+    return means.astype(x.dtype)
+
+
+def _counts(plan: FinishedSum, rank: int, dtype: Any) -> Array:
+    real = jnp.finfo(dtype).dtype
+    counts = jnp.ones((1,) * rank, real)
     for axis, (before, after) in zip(plan.axes, plan.counted):
         if surely_at_least(before, axis.before) and surely_at_least(after, axis.overrun):
-            divisor *= float(axis.window)
+            counts *= float(axis.window)
         else:
-            divisor *= jnp.maximum(taps_within(axis, outputs.ndim, before, after), 1).astype(real)
-    return outputs / divisor.astype(outputs.dtype)
+            counts *= jnp.maximum(taps_within(axis, rank, before, after), 1).astype(real)
+    return counts.astype(dtype)

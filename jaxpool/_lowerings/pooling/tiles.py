@@ -6,6 +6,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
+from jaxpool._arrays.contest import first_best
 from jaxpool._arrays.coverage import counting
 from jaxpool._arrays.fusion import stored
 from jaxpool._arrays.reducing import COMBINE, identity, reduce
@@ -45,6 +46,16 @@ def locate(x: Array, best: Array, plan: Pool, style: Style) -> Array:
     found = (tiles == _per_tile(best, plan.axes)) | jnp.isnan(tiles)
     numbers = jnp.where(found, _tap_grid(tiles.shape, plan.axes), plan.taps)
     return reduce(numbers, tap_positions(plan.axes), "min", style).reshape(best.shape)
+
+
+def contest(x: Array, plan: Pool, style: Style) -> tuple[Array, Array]:
+    """The best element of each tile, and the first tap that holds it."""
+    best = separated(x, plan.axes, identity(plan.reduction, x.dtype), style)
+    numbers = _tap_grid(best.shape, plan.axes)
+    for position in tap_positions(plan.axes):
+        best, numbers = first_best(best, numbers, position, plan.reduction == "max")
+    shape = output_shape(x.shape, plan.axes)
+    return best.reshape(shape), numbers.reshape(shape)
 
 
 def gather(x: Array, winners: Array, plan: Pool, style: Style) -> Array:

@@ -11,6 +11,7 @@ from jaxpool._arrays.fusion import stored
 from jaxpool._arrays.reducing import COMBINE, identity
 from jaxpool._arrays.slicing import tap_slices
 from jaxpool._arrays.style import Style
+from jaxpool._lowerings.pooling import tiles
 from jaxpool._plan.plans import Pool
 from jaxpool._plan.staging import tap_dtype
 
@@ -18,13 +19,23 @@ from jaxpool._plan.staging import tap_dtype
 def by_equality(
     x: Array, plan: Pool, style: Style, *, pool: Callable[..., Array], locate: Callable[..., Array]
 ) -> tuple[Array, Array]:
-    """Pool, then look for the result among the taps."""
+    """Pool, then look for the result among the taps.
+
+    XLA may compute `x` anew for each reader, with other rounding, unless `style` can store it.
+    """
+    x = stored(x, style)
     best = pool(x)
     if style.on_cpu:  # a GPU kernel can write both results
         best = stored(best, style)
     number = locate(x, best, plan, style)
     # No tap matches where the back end has its own idea of NaN or of a window of -inf.
     return best, stored(_never_padding(number, best, plan, number == plan.taps), style)
+
+
+def by_contest(x: Array, plan: Pool, style: Style) -> tuple[Array, Array]:
+    """For large tiles. Taps meet only each other, so `x` may be computed more than once."""
+    best, number = tiles.contest(x, plan, style)
+    return best, _never_padding(number, best, plan, False)
 
 
 def in_one_pass(x: Array, plan: Pool, style: Style) -> tuple[Array, Array]:

@@ -10,7 +10,7 @@ import jax
 
 from jaxpool._jax.rewriting import Rewriter
 from jaxpool._jax.stablehlo import module_of
-from jaxpool.apple._coreml import native, refusals
+from jaxpool.apple._coreml import float32, native, refusals
 
 
 def require() -> None:
@@ -28,24 +28,27 @@ def convert(program: Any, inputs: Sequence[str], outputs: Sequence[str], precisi
     """The `MLModel` of a traced program, with these names for its inputs and outputs."""
     coremltools, stablehlo_coreml = map(import_module, ("coremltools", "stablehlo_coreml"))
     builder = coremltools.converters.mil.Builder
-    # The converter has no public way to add a handler, which is why its version is pinned.
-    handlers = stablehlo_coreml.converter.StableHloConverter._composite_ops_registry
-    handlers[native.COMPOSITE] = partial(native.build, builder)
     target = coremltools.target.iOS18  # the oldest that the converter takes
-    module = _stablehlo(program, inputs)
+    # The converter has no public way to add a handler, which is why its version is pinned.
+    converter = stablehlo_coreml.converter.StableHloConverter(opset_version=target)
+    converter._composite_ops_registry[native.COMPOSITE] = partial(native.build, builder)
+    converter.dispatch_op = float32.marking(converter.dispatch_op)
+    stablehlo_coreml.converter._normalize_module(module := _stablehlo(program, inputs))
     with refusals.naming_the_operation():
-        mil = stablehlo_coreml.convert(module, target)
+        mil = converter.convert(module)
     with mil.functions["main"] as main:
         main.set_outputs([builder.identity(x=x, name=n) for x, n in zip(main.outputs, outputs)])
     passes = stablehlo_coreml.build_pass_pipeline()
     convolutions = mil.find_ops(op_type="conv") + mil.find_ops(op_type="conv_transpose")
     if not all(op.weight.is_descendant_of_const for op in convolutions):
         passes.remove_passes(["common::fuse_conv_bias"])  # it crashes on weights that are inputs
+    passes.remove_passes(["common::add_int16_cast"])  # positions above 32,767 would wrap
+    halving = coremltools.transform.FP16ComputePrecision(float32.may_be_halved)
     return coremltools.convert(
         mil,
         source="milinternal",
         minimum_deployment_target=target,
-        compute_precision=coremltools.precision(precision),
+        compute_precision=halving if precision == "float16" else coremltools.precision.FLOAT32,
         pass_pipeline=passes,
     )
 

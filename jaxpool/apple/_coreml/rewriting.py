@@ -5,6 +5,7 @@ from functools import partial
 from typing import Any
 
 import jax
+import jax.numpy as jnp
 from jax import Array, lax
 
 from jaxpool._jax import jaxprs
@@ -18,7 +19,7 @@ from jaxpool._lowerings.target import Target
 from jaxpool._ops.pooling import as_inexact
 from jaxpool._plan.finished_sum import FinishedSum
 from jaxpool._plan.kinds import Kind
-from jaxpool.apple._coreml import convolution, pooling, ranks, selects, stock
+from jaxpool.apple._coreml import convolution, float32, pooling, ranks, selects, stock
 from jaxpool.apple._coreml.patterns import l2_scope, producer
 
 _TARGET = Target.of(["METAL"], exported=True)
@@ -49,22 +50,25 @@ def _rewritten(program: Any, *passes: dict[str, Rule]) -> Any:
 
 def _inline(equation: Any, producers: dict[Any, Any]) -> Replacement:
     (body,) = jaxprs.inner_jaxprs(equation)
-    if scope := l2_scope(body):
 
-        def l2_norm(x: Array) -> Array:
+    def run(*arrays: Array) -> Any:
+        with float32.scope_of(body):
+            if not (scope := l2_scope(body)):
+                return Rewriter(_INLINING).run(body, *arrays)
             with jax.named_scope(scope):
-                return pooling.l2_norm(as_inexact(x), scope.static["plan"])
+                return pooling.l2_norm(as_inexact(arrays[0]), scope.static["plan"])
 
-        return Replacement(equation.invars, l2_norm)
-    return Replacement(equation.invars, partial(Rewriter(_INLINING).run, body))
+    return Replacement(equation.invars, run)
 
 
 def _in_steps(equation: Any, producers: dict[Any, Any]) -> Replacement | str:
     kind, plan = kind_of(equation), equation.params["plan"]
+    if kind is Kind.MEAN:
+        return Replacement(equation.invars, jnp.divide)
     if kind is None or not isinstance(plan, FinishedSum):
         return "it is one step already"
     plain = partial(equation.primitive.bind, plan=plan.plain, lowering=equation.params["lowering"])
-    return Replacement(equation.invars, partial(finishing.in_steps, kind, plan, plain))
+    return Replacement(equation.invars, partial(finishing.in_steps, kind, plan, plain, jnp.divide))
 
 
 def _average(equation: Any, producers: dict[Any, Any]) -> Replacement | str:

@@ -13,7 +13,6 @@ from jaxpool._kernels import cuda
 from tests.scale.meshes import mesh_of, split
 from tests.support.variants import allow_cuda_kernels
 
-pytestmark = pytest.mark.skipif(not custom_calls.SUPPORTED, reason="this JAX has no jax.ffi")
 IMAGES, PLANES = (32, 28, 30, 64), (64, 64, 28, 30)
 X, KERNEL = (jax.ShapeDtypeStruct(shape, "float32") for shape in (IMAGES, (3, 3, 1, 64)))
 PTX_CALL = "__gpu$xla.gpu.ptx"

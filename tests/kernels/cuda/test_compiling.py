@@ -6,7 +6,6 @@ from itertools import cycle
 import jax
 import pytest
 
-from jaxpool._jax import custom_calls
 from jaxpool._kernels import cuda
 from tests.conformance import test_convolution, test_pooling
 from tests.conformance.comparisons import Pooling
@@ -14,7 +13,6 @@ from tests.support.variants import allow_cuda_kernels
 
 pytestmark = [
     pytest.mark.slow,
-    pytest.mark.skipif(not custom_calls.SUPPORTED, reason="this JAX has no jax.ffi"),
 ]
 pytest.importorskip("nvidia")
 

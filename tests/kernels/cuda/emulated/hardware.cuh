@@ -1,6 +1,8 @@
 // Stands in for the kernels' hardware.cuh, and for what CUDA has built in.
 #pragma once
 
+#include <math.h>
+
 #define UNROLLED
 #define __global__
 #define __launch_bounds__(...)
