@@ -20,9 +20,9 @@ else()
   message(FATAL_ERROR "jaxpool has no kernels for ${CMAKE_SYSTEM_PROCESSOR}")
 endif()
 
-set(folder ${PROJECT_SOURCE_DIR}/jaxpool/_kernels/cpu)
-set(sources direct filter matmul patches planes pointwise pooling scattering small_groups strips transpose winograd winograd_checks workers)
-list(TRANSFORM sources REPLACE ".+" "${folder}/\\0.cc")
+set(folder ${PROJECT_SOURCE_DIR}/jaxpool/_backends/cpu)
+file(GLOB sources CONFIGURE_DEPENDS ${folder}/src/*/*.cc)
+include_directories(${folder}/src)
 foreach(set IN LISTS instruction_sets)
   add_library(kernels-${set} OBJECT ${sources})
   target_compile_options(kernels-${set} PRIVATE ${${set}_flags})
@@ -40,11 +40,11 @@ find_package(Python REQUIRED COMPONENTS Interpreter)
 execute_process(
   COMMAND ${Python_EXECUTABLE} -c "import jaxlib; print(jaxlib.__path__[0], end='')"
   OUTPUT_VARIABLE jaxlib)
-add_library(handlers OBJECT ${folder}/handlers.cc)
+add_library(handlers OBJECT ${folder}/src/handlers.cc)
 target_include_directories(handlers SYSTEM PRIVATE ${jaxlib}/include)
 set_target_properties(handlers PROPERTIES POSITION_INDEPENDENT_CODE ON)
 
-add_library(jaxpool-processor MODULE ${folder}/processor.cc)
+add_library(jaxpool-processor MODULE ${folder}/src/processor.cc)
 foreach(set IN LISTS instruction_sets)
   add_library(jaxpool-${set} MODULE)
   target_link_libraries(jaxpool-${set} PRIVATE handlers kernels-${set})
@@ -52,7 +52,7 @@ endforeach()
 
 # An editable install imports the package from the source tree, so the libraries go there.
 if(NOT SKBUILD_STATE STREQUAL "editable")
-  set(folder jaxpool/_kernels/cpu)
+  set(folder jaxpool/_backends/cpu)
 endif()
 foreach(name IN ITEMS processor ${instruction_sets})
   # The dot keeps tools that list a package's modules from taking these for extensions.

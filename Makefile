@@ -1,9 +1,11 @@
 # Each target makes its own virtual environment. PYTHON must be 3.10 or later.
 PYTHON ?= python3
-KERNELS = $(wildcard jaxpool/_kernels/cpu/*.cc jaxpool/_kernels/cpu/*.h)
+# What samples its cases takes this seed, and prints it.
+export JAXPOOL_SEED ?= $(shell printf %d 0x$$(git rev-parse HEAD 2>/dev/null | cut -c1-6)0)
+KERNELS = $(shell find jaxpool/_backends/cpu/src -type f)
 
 .PHONY: demo test test-quick fuzz bench bench-quick sweep docs lint clean
-.PHONY: native-sanitized native-neon metaljax
+.PHONY: native-sanitized native-threads native-neon metaljax
 .PRECIOUS: .venv-%/installed
 
 demo: .venv-demo/installed
@@ -19,7 +21,7 @@ test: .venv-test/installed
 
 test-quick: .venv-test/installed
 	$(PYTEST) --sample 10000 tests/conformance tests/test_imports.py \
-		$(addprefix tests/lowerings/test_,every_method.py thresholds.py) $(ARGS)
+		tests/lowerings/test_every_method.py $(ARGS)
 
 fuzz: .venv-test/installed
 	.venv-test/bin/python -m tests.properties --count 1000 $(ARGS)
@@ -38,16 +40,18 @@ bench-quick: .venv-bench/installed
 sweep: .venv-test/installed
 	.venv-test/bin/python -m benchmarks.sweep $(ARGS)
 
-# The kernels alone, on random geometries, with warnings as errors. ARGS="CASES FIRST_SEED".
+# The kernels alone, on random geometries, with warnings as errors. CASES says how many.
 native-sanitized: FLAGS = -Og -fsanitize=address,undefined -fno-sanitize-recover=all
+native-threads: FLAGS = -O1 -fsanitize=thread
 native-neon: FLAGS = -O2 -static
 native-neon: CROSS = -DCMAKE_SYSTEM_NAME=Linux -DCMAKE_SYSTEM_PROCESSOR=aarch64 \
 	-DCMAKE_CXX_COMPILER=aarch64-linux-gnu-g++ -DCMAKE_CROSSCOMPILING_EMULATOR=qemu-aarch64
 
-native-sanitized native-neon:
+native-sanitized native-threads native-neon:
 	cmake -S . -B build/$@ -DJAXPOOL_NATIVE_TESTS=ON -DCMAKE_CXX_FLAGS="-Werror $(FLAGS)" \
-		-DJAXPOOL_TEST_ARGUMENTS="$(ARGS)" $(CROSS)
+		-DJAXPOOL_TEST_ARGUMENTS="$(or $(CASES),150) $(JAXPOOL_SEED)" $(CROSS)
 	cmake --build build/$@ --parallel $$(getconf _NPROCESSORS_ONLN)
+	@echo "JAXPOOL_SEED=$(JAXPOOL_SEED)"
 	ctest --test-dir build/$@ --parallel 2 --output-on-failure
 
 # An Apple plugin on Linux, over MLX's CPU build. It needs g++, and a PYTHON of 3.12 or later.
@@ -76,7 +80,7 @@ lint: .venv-lint/installed
 	.venv-lint/bin/clang-format --dry-run --Werror $$(git ls-files '*.cc' '*.h' '*.cu' '*.cuh')
 
 clean:
-	rm -rf .venv-* build dist site jaxpool/_kernels/cpu/*.so
+	rm -rf .venv-* build dist site jaxpool/_backends/cpu/*.so
 
 # The stem names a dependency group of pyproject.toml. EXTRA=cuda, mps or metal adds a GPU plugin.
 .venv-%/installed: pyproject.toml CMakeLists.txt $(KERNELS)

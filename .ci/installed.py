@@ -16,8 +16,8 @@ import jaxpool as jp
 package = Path(jp.__file__).parent
 assert "site-packages" in package.parts, package
 assert (package / "py.typed").exists()
-for source in Path(__file__).parent.parent.glob("jaxpool/_kernels/cuda/*.cu*"):
-    assert (package / "_kernels/cuda" / source.name).exists(), source
+for source in Path(__file__).parent.parent.glob("jaxpool/_backends/cuda/src/*.cu*"):
+    assert (package / "_backends/cuda/src" / source.name).exists(), source
 for module in pkgutil.walk_packages(jp.__path__, "jaxpool."):
     importlib.import_module(module.name)
 

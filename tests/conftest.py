@@ -11,6 +11,7 @@ DEVICES = int(os.environ.get("JAXPOOL_DEVICES", 4))
 os.environ["XLA_FLAGS"] = (
     f"{os.environ.get('XLA_FLAGS', '')} --xla_force_host_platform_device_count={DEVICES}".strip()
 )
+SEED = os.environ.get("JAXPOOL_SEED", "0")
 os.environ["KERAS_BACKEND"] = "jax"
 if jax.default_backend() == "gpu":  # whose default precision is TF32
     jax.config.update("jax_default_matmul_precision", "highest")
@@ -21,8 +22,12 @@ def pytest_addoption(parser):
     parser.addoption("--sample-only", action="append", metavar="FOLDER", help="run the rest whole")
 
 
+def pytest_terminal_summary(terminalreporter, config):
+    if config.getoption("sample"):
+        terminalreporter.write_line(f"sampled with JAXPOOL_SEED={SEED}")
+
+
 def pytest_collection_modifyitems(config, items):
-    """Which cases a sample holds depends on JAX's version, so versions cover different ones."""
     if not (every := config.getoption("sample")):
         return
     folders = tuple(config.getoption("sample_only") or [""])
@@ -30,7 +35,7 @@ def pytest_collection_modifyitems(config, items):
     for item in items:
         if item.nodeid.startswith(folders):
             cases[item.nodeid.partition("[")[0]].append(item)
-    random = Random(jax.__version__)
+    random = Random(f"{SEED} {jax.__version__}")  # so that versions cover different cases
     left_out = {
         item
         for each in cases.values()

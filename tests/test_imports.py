@@ -20,8 +20,9 @@ LAYERS = [
     {"_arguments", "_calls"},
     {"_ops"},
     {"_primitives"},
-    {"_lowerings"},
-    {"_kernels", "_arrays"},
+    {"_select"},
+    {"_backends"},
+    {"_arrays", "_rewrite"},
     {"_jax"},
     {"_plan"},
 ]
@@ -54,6 +55,16 @@ def faults(part, name):
     yield part == "_plan" and root in ("jax", "numpy") and not symbolic, "brings arrays into plans"
 
 
+def test_back_ends_build_only_on_xlas():
+    own = ("xla", "apple", "cpu", "cuda")
+    for path in (PACKAGE / "_backends").rglob("*.py"):
+        part = path.relative_to(PACKAGE).parts[1]
+        others = [
+            f"jaxpool._backends.{n}." for n in own if part not in own or n not in (part, "xla")
+        ]
+        assert not [name for name in names_used(path) if name.startswith(tuple(others))], path
+
+
 def test_every_module_keeps_to_its_layer():
     found = [
         f"{path.relative_to(PACKAGE)}: {name} {fault}"
@@ -68,7 +79,7 @@ def test_every_module_keeps_to_its_layer():
 @pytest.mark.parametrize(
     ("part", "name"),
     [
-        ("_lowerings", "jaxpool._ops.pooling"),
+        ("_backends", "jaxpool._ops.pooling"),
         ("apple", "jaxpool._functional.pooling"),
         ("apple", "jaxpool.max_pool"),
         ("apple", "jax.interpreters.ad"),

@@ -13,11 +13,12 @@ import jax.numpy as jnp
 from jax import Array
 
 from jaxpool._accelerate import replacements
-from jaxpool._accelerate.params import is_supported, producer, sizes
-from jaxpool._jax.rewriting import Replacement, Rule
+from jaxpool._accelerate.params import is_supported, sizes
 from jaxpool._plan.axis import Axis, placed_axis, span_of
 from jaxpool._plan.plans import Convolution
 from jaxpool._plan.sizes import Size, is_static, surely_at_least
+from jaxpool._rewrite.graph import Node, Value
+from jaxpool._rewrite.rewriter import Replacement, Rules
 
 
 class _Part(NamedTuple):
@@ -29,9 +30,9 @@ class _Part(NamedTuple):
     sizes: tuple[Size, ...]
 
     @classmethod
-    def of(cls, atom: Any, numbers: Sequence[int]) -> "_Part":
+    def of(cls, value: Value, numbers: Sequence[int]) -> "_Part":
         batch, feature, *spatial = (int(number) - len(numbers) for number in numbers)
-        return cls(batch, feature, tuple(spatial), tuple(atom.aval.shape[p] for p in spatial))
+        return cls(batch, feature, tuple(spatial), tuple(value.aval.shape[p] for p in spatial))
 
     def order_to(self, other: "_Part") -> tuple[int, ...]:
         """The transposition from this layout to the other's."""
@@ -42,10 +43,10 @@ class _Part(NamedTuple):
 class _Reading:
     """lax calls the kernel's O axis its batch, and its I axis its feature."""
 
-    def __init__(self, equation: Any) -> None:
-        params = equation.params
-        self.atoms = [*equation.invars, *equation.outvars]
-        self.lhs, self.rhs, self.out = map(_Part.of, self.atoms, params["dimension_numbers"])
+    def __init__(self, node: Node) -> None:
+        params = node.params
+        self.values = [*node.inputs, *node.outputs]
+        self.lhs, self.rhs, self.out = map(_Part.of, self.values, params["dimension_numbers"])
         self.strides = sizes(params["window_strides"])
         self.spacing = sizes(params["lhs_dilation"])
         self.rates = sizes(params["rhs_dilation"])
@@ -54,7 +55,7 @@ class _Reading:
             (params["feature_group_count"], params["batch_group_count"])
         )
         self.precision = params["precision"]
-        self.dtype = equation.outvars[0].aval.dtype
+        self.dtype = node.aval.dtype
 
     def plan(
         self,
@@ -75,8 +76,8 @@ class _Reading:
         return replace(plan, transposed=transposed, causal=causal)
 
 
-def _convolution(equation: Any, producers: dict[Any, Any]) -> Replacement | str:
-    avals = [atom.aval for atom in (*equation.invars, *equation.outvars)]
+def _convolution(node: Node) -> Replacement | str:
+    avals = [value.aval for value in (*node.inputs, *node.outputs)]
     if avals[0].ndim < 3:
         return "it has no windowed axis"
     for aval in avals:
@@ -84,7 +85,7 @@ def _convolution(equation: Any, producers: dict[Any, Any]) -> Replacement | str:
             return f"its type is {aval.dtype}"
         if 0 in aval.shape:
             return "an array is empty"
-    conv = _Reading(equation)
+    conv = _Reading(node)
     if not is_static(*conv.strides, *conv.spacing, *conv.rates):
         return "its strides or dilations are symbolic"
     if _is_kernel_gradient(conv):
@@ -93,7 +94,7 @@ def _convolution(equation: Any, producers: dict[Any, Any]) -> Replacement | str:
         return "it has batch groups, but is not a kernel gradient of floats"
     if not is_static(*conv.rhs.sizes, conv.groups):
         return "its kernel's size or its groups are symbolic"
-    flip = producer(equation.invars[1], producers, "rev")
+    flip = node.inputs[1].made_by("rev")
     rank = avals[1].ndim
     if flip and {int(d) - rank for d in flip.params["dimensions"]} != set(conv.rhs.spatial):
         flip = None
@@ -104,7 +105,7 @@ def _convolution(equation: Any, producers: dict[Any, Any]) -> Replacement | str:
 
 def _is_kernel_gradient(conv: _Reading) -> bool:
     """Whether it sums over what was the batch, which then comes before the channels."""
-    if not jnp.issubdtype(conv.atoms[0].aval.dtype, jnp.inexact) or not is_static(*conv.out.sizes):
+    if not jnp.issubdtype(conv.values[0].aval.dtype, jnp.inexact) or not is_static(*conv.out.sizes):
         return False
     same_layout = conv.lhs[:3] == conv.rhs[:3]
     slides_more = surely_at_least(math.prod(conv.rhs.sizes), math.prod(conv.out.sizes))
@@ -118,10 +119,10 @@ def _forward(conv: _Reading) -> Replacement:
     axes = list(map(Axis, lhs.spatial, lhs.sizes, *geometry))
     plan = conv.plan(axes, lhs.feature, (*rhs.spatial, rhs.feature, rhs.batch), conv.groups, False)
     run = partial(replacements.conv, plan=plan, order=lhs.order_to(out), dtype=conv.dtype)
-    return Replacement(conv.atoms[:2], run)
+    return Replacement(conv.values[:2], run)
 
 
-def _adjoint(conv: _Reading, flip: Any) -> Replacement:
+def _adjoint(conv: _Reading, flip: Node | None) -> Replacement:
     """An input gradient comes with its kernel flipped by `flip`; a transposed convolution not."""
     lhs, rhs, out = conv.lhs, conv.rhs, conv.out
     geometry = (rhs.sizes, conv.spacing, conv.rates, _mirrored(rhs.sizes, conv.rates, conv.before))
@@ -133,7 +134,7 @@ def _adjoint(conv: _Reading, flip: Any) -> Replacement:
     run = partial(
         replacements.conv_adjoint, plan=plan, flip=not flip, order=order, dtype=conv.dtype
     )
-    return Replacement([conv.atoms[0], flip.invars[0] if flip else conv.atoms[1]], run)
+    return Replacement([conv.values[0], flip.inputs[0] if flip else conv.values[1]], run)
 
 
 def _kernel_gradient(conv: _Reading) -> Replacement | str:
@@ -164,7 +165,7 @@ def _kernel_gradient(conv: _Reading) -> Replacement | str:
     def run(*operands: Array, lowering: str) -> Any:
         return gradient(*(operands[::-1] if transposed else operands), lowering=lowering)
 
-    return Replacement(conv.atoms[:2], run if conv.groups == 1 else partial(_per_group, run, conv))
+    return Replacement(conv.values[:2], run if conv.groups == 1 else partial(_per_group, run, conv))
 
 
 def _per_group(
@@ -186,4 +187,4 @@ def _all_ones(values: Sequence[int]) -> bool:
     return all(value == 1 for value in values)
 
 
-RULES: dict[str, Rule] = {"conv_general_dilated": _convolution}
+RULES: Rules = {"conv_general_dilated": _convolution}

@@ -11,7 +11,7 @@ from jax.typing import ArrayLike, DTypeLike
 from jaxpool._accelerate.rules import rules
 from jaxpool._arguments.values import lowering_name
 from jaxpool._jax.jit import compiled
-from jaxpool._jax.rewriting import Rewriter
+from jaxpool._rewrite.rewriter import Rewriter
 
 
 def conv_general_dilated(

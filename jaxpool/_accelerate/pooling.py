@@ -7,39 +7,40 @@ from typing import Any
 import jax.numpy as jnp
 
 from jaxpool._accelerate import replacements
-from jaxpool._accelerate.params import is_supported, is_zero, producer, sizes
+from jaxpool._accelerate.params import is_supported, sizes
 from jaxpool._jax import jaxprs
-from jaxpool._jax.rewriting import Replacement, Rule
 from jaxpool._plan.axis import Axes, Axis, placed_axis, span_of
 from jaxpool._plan.plans import Pool
 from jaxpool._plan.sizes import Shape, is_static
+from jaxpool._rewrite.graph import Node
+from jaxpool._rewrite.rewriter import Replacement, Rules
 
 _REDUCTIONS = {"add": "sum", "max": "max", "min": "min", "ge": "max", "le": "min"}
 _OTHER_REDUCER = "its reducer is not max, min or add"
 
 
-def _reduce_window(reduction: str, equation: Any, producers: dict[Any, Any]) -> Replacement | str:
-    x, *start = equation.invars
-    plan = _plan(equation, x.aval, equation.outvars[0].aval.shape, reduction)
+def _reduce_window(reduction: str, node: Node) -> Replacement | str:
+    x, *start = node.inputs
+    plan = _plan(node, x.aval, node.aval.shape, reduction)
     if isinstance(plan, str):
         return plan
     if reduction != "sum":
         return Replacement([x, *start], partial(replacements.window_extreme, plan=plan))
     # How often a start other than zero is added is up to the back end.
-    if not all(is_zero(atom, producers) for atom in start):
+    if not all(value.is_zero for value in start):
         return "the sum may start from other than 0"
     if x.aval.dtype == bool:
         return "it adds booleans"
-    padding = producer(x, producers, "pad")
-    if padding is not None and (spread := _spread(padding, equation, producers)):
+    padding = x.made_by("pad")
+    if padding is not None and (spread := _spread(padding, node)):
         return spread
     return Replacement([x], partial(replacements.window_sum, plan=plan))
 
 
-def _any_reduce_window(equation: Any, producers: dict[Any, Any]) -> Replacement | str:
+def _any_reduce_window(node: Node) -> Replacement | str:
     """What lax makes of a traced start, or of a reducer that is not literally `lax.max`."""
-    body = jaxprs.opened(equation.params["jaxpr"])
-    if len(equation.invars) != 2:
+    body = jaxprs.opened(node.params["jaxpr"])
+    if len(node.inputs) != 2:
         return "it reduces several operands at once"
     if len(body.eqns) != 1:
         return _OTHER_REDUCER
@@ -49,31 +50,31 @@ def _any_reduce_window(equation: Any, producers: dict[Any, Any]) -> Replacement 
         return _OTHER_REDUCER
     if step.outvars[0] is not body.outvars[0]:
         return _OTHER_REDUCER
-    return _reduce_window(_REDUCTIONS[step.primitive.name], equation, producers)
+    return _reduce_window(_REDUCTIONS[step.primitive.name], node)
 
 
-def _select(scatter: bool, equation: Any, producers: dict[Any, Any]) -> Replacement | str:
-    values, x = equation.invars
-    pooled = values if scatter else equation.outvars[0]
-    reduction = _REDUCTIONS.get(equation.params["select_prim"].name)
+def _select(scatter: bool, node: Node) -> Replacement | str:
+    values, x = node.inputs
+    pooled = values if scatter else node.outputs[0]
+    reduction = _REDUCTIONS.get(node.params["select_prim"].name)
     if reduction is None or not jnp.issubdtype(x.aval.dtype, jnp.floating):
         return "it is not a derivative of max or min pooling of floats"
-    if isinstance(plan := _plan(equation, x.aval, pooled.aval.shape, reduction), str):
+    if isinstance(plan := _plan(node, x.aval, pooled.aval.shape, reduction), str):
         return plan
     run = replacements.select_and_scatter if scatter else replacements.select_and_gather
     return Replacement([values, x], partial(run, plan=plan))
 
 
-def _spread(padding: Any, equation: Any, producers: dict[Any, Any]) -> Replacement | None:
+def _spread(padding: Node, node: Node) -> Replacement | None:
     """A window sum transposes to zeros around and between the cotangent, and a sum at stride 1."""
-    params, shape = equation.params, equation.outvars[0].aval.shape
+    params, shape = node.params, node.aval.shape
     if (
-        not is_zero(padding.invars[1], producers)
+        not padding.inputs[1].is_zero
         or any(stride != 1 for stride in params["window_strides"])
         or any(tuple(edges) != (0, 0) for edges in params["padding"])
     ):
         return None
-    g, edges = padding.invars[0], padding.params["padding_config"]
+    g, edges = padding.inputs[0], padding.params["padding_config"]
     if 0 in g.aval.shape or not is_static(*sizes(between for *_, between in edges)):
         return None
     windows, rates = sizes(params["window_dimensions"]), sizes(params["window_dilation"])
@@ -88,8 +89,8 @@ def _spread(padding: Any, equation: Any, producers: dict[Any, Any]) -> Replaceme
     return Replacement([g], partial(replacements.window_spread, plan=plan))
 
 
-def _plan(equation: Any, x: Any, pooled: Shape, reduction: str) -> Pool | str:
-    params, ones = equation.params, (1,) * x.ndim
+def _plan(node: Node, x: Any, pooled: Shape, reduction: str) -> Pool | str:
+    params, ones = node.params, (1,) * x.ndim
     windows, strides = sizes(params["window_dimensions"]), sizes(params["window_strides"])
     rates = sizes(params.get("window_dilation", ones))
     unordered = reduction != "sum" and jnp.issubdtype(x.dtype, jnp.complexfloating)
@@ -112,7 +113,7 @@ def _pool(axes: Iterable[Axis], reduction: str) -> Pool:
     return Pool(windowed, reduction, f"{reduction}_pool")
 
 
-RULES: dict[str, Rule] = {
+RULES: Rules = {
     "reduce_window_sum": partial(_reduce_window, "sum"),
     "reduce_window_max": partial(_reduce_window, "max"),
     "reduce_window_min": partial(_reduce_window, "min"),

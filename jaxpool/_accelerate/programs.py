@@ -13,7 +13,7 @@ from jaxpool._accelerate.splits import Split, counts_steps
 from jaxpool._calls import Caller, Static, arguments
 from jaxpool._jax.jit_options import JitOptions
 from jaxpool._jax.pytrees import trace
-from jaxpool._jax.rewriting import Rewriter, Rule
+from jaxpool._rewrite.rewriter import Rewriter, Rules
 
 _REMEMBERED = 256
 
@@ -39,7 +39,7 @@ class Programs:
     """Runs calls of `fn`, rewritten and compiled, and keeps the programs."""
 
     def __init__(
-        self, fn: Callable[..., Any], caller: Caller, rules: dict[str, Rule], options: JitOptions
+        self, fn: Callable[..., Any], caller: Caller, rules: Rules, options: JitOptions
     ) -> None:
         self.fn, self.rules, self.options, self._caller = fn, rules, options, caller
         caller.donates = any(options.donated)

@@ -8,7 +8,7 @@ import numpy as np
 from jax import Array, lax
 
 from jaxpool._arrays.dtypes import widened
-from jaxpool._arrays.reducing import identity
+from jaxpool._arrays.reductions import identity
 from jaxpool._jax.jit import compiled
 from jaxpool._ops.convolution import convolve
 from jaxpool._ops.pooling import where_windows_meet_data

@@ -1,15 +1,16 @@
 """What replaces each stock primitive."""
 
+from collections.abc import Callable
 from functools import partial
-from typing import Any
 
 from jaxpool._accelerate import channel_sums, convolution, pooling
-from jaxpool._jax.rewriting import Replacement, Rule, Verdict
+from jaxpool._rewrite.graph import Node
+from jaxpool._rewrite.rewriter import Replacement, Rules, Verdict
 
 
-def rules(lowering: str) -> dict[str, Rule]:
-    def lowered(rule: Rule, equation: Any, producers: dict[Any, Any]) -> Verdict:
-        verdict = rule(equation, producers)
+def rules(lowering: str) -> Rules:
+    def lowered(rule: Callable[[Node], Verdict], node: Node) -> Verdict:
+        verdict = rule(node)
         if not isinstance(verdict, Replacement):
             return verdict
         return verdict._replace(run=partial(verdict.run, lowering=lowering))

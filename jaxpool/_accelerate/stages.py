@@ -7,7 +7,7 @@ from typing import Any
 import jax
 
 from jaxpool._accelerate.programs import Programs
-from jaxpool._jax.rewriting import Rewriter
+from jaxpool._rewrite.rewriter import Rewriter
 
 
 def traced_call(programs: Programs, args: Any, kwargs: Any) -> Any:

@@ -8,8 +8,8 @@ from typing import Any, TypeAlias
 import jax
 import numpy as np
 
-from jaxpool._lowerings.target import LOWERINGS
 from jaxpool._plan.sizes import Size
+from jaxpool._plan.target import LOWERINGS
 
 Sizes: TypeAlias = int | np.integer[Any] | Sequence[int] | np.ndarray[Any, Any]
 Padding: TypeAlias = str | Sizes | Sequence[int | Sequence[int]]

@@ -1,1 +1,1 @@
-"""Steps on arrays that methods and operations share."""
+"""Steps on arrays that back ends and operations share."""

@@ -7,7 +7,8 @@ from importlib import metadata
 import jax
 
 import jaxpool
-from jaxpool._kernels import cpu, cuda
+from jaxpool._backends.cpu import library
+from jaxpool._backends.cuda import launcher
 
 _PACKAGES = re.compile(
     r"jax|jaxlib|numpy|jax-(metal|mps|graft|cuda|rocm).*|(metal|apple)jax|iree-metal"
@@ -51,10 +52,10 @@ def devices() -> str:
 
 
 def _kernels() -> str:
-    if cuda.gpus():
-        absence = cuda.absence()
+    if launcher.gpus():
+        absence = launcher.absence()
         return f"CUDA kernels: none, since {absence}." if absence else "CUDA kernels: in use."
-    found = cpu.kernels()
+    found = library.kernels()
     if found.absence:
         return f"CPU kernels: none, since {found.absence}."
     return f"CPU kernels: {found.instruction_set}."

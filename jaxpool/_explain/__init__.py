@@ -10,13 +10,13 @@ import jax
 from jaxpool._calls import Caller
 from jaxpool._explain.operations import describe
 from jaxpool._explain.report import Explanation
-from jaxpool._explain.stock import RULES, Skipped, replacing_steps, verdict_on
-from jaxpool._jax import jaxprs
-from jaxpool._jax.primitive import Destination, kind_of, observing
+from jaxpool._explain.stock import RULES, Skipped, replacing_nodes, verdict_on
+from jaxpool._jax.primitive import kind_of, observing
 from jaxpool._jax.pytrees import Traced, trace
-from jaxpool._jax.rewriting import Replacement, Rewriter
-from jaxpool._lowerings.target import APPLE_PLATFORMS, GPU_PLATFORMS, Target
 from jaxpool._plan.kinds import Kind
+from jaxpool._plan.target import APPLE_PLATFORMS, GPU_PLATFORMS, Target
+from jaxpool._rewrite.graph import Node, walk
+from jaxpool._rewrite.rewriter import Replacement, Rewriter
 
 _PLATFORMS = ("cpu", *GPU_PLATFORMS, "tpu", *APPLE_PLATFORMS)
 
@@ -52,7 +52,7 @@ def explain(
     name = platforms[0] if platforms else jax.default_backend()
     with jax.disable_jit(False):
         traced = caller.trace(_trace, args, kwargs)
-    steps = [(step, verdict_on(step)) for step in jaxprs.steps(traced.jaxpr)]
+    nodes = [(node, verdict_on(node)) for node in walk(traced.jaxpr)]
 
     @functools.cache
     def lower(accelerated: bool) -> Any:
@@ -62,18 +62,18 @@ def explain(
         with jax.disable_jit(False):
             return jax.jit(explained).trace(*traced.arrays).lower(lowering_platforms=platforms)
 
-    has_stock = any(isinstance(verdict, Replacement) for _, verdict in steps)
+    has_stock = any(isinstance(verdict, Replacement) for _, verdict in nodes)
     target_of = _targets(_platform_name(name), functools.partial(lower, has_stock))
     operations = []
-    for step, verdict in steps:
+    for node, verdict in nodes:
         stock = isinstance(verdict, Replacement)
-        for ours in replacing_steps(step, verdict) if isinstance(verdict, Replacement) else [step]:
-            operations.append(describe(ours, target_of(ours.equation, step.per_device), stock))
+        for ours in replacing_nodes(node, verdict) if isinstance(verdict, Replacement) else [node]:
+            operations.append(describe(ours, target_of(ours), stock))
     return Explanation(
         getattr(fn, "__name__", type(fn).__name__),
         name,
         [operation for operation in operations if operation is not None],
-        [verdict for _, verdict in steps if isinstance(verdict, Skipped)],
+        [verdict for _, verdict in nodes if isinstance(verdict, Skipped)],
         lambda: str(lower(False).as_text()),
     )
 
@@ -95,18 +95,18 @@ def _platform_name(platform: Any) -> str:
     raise ValueError(f"platform must be one of {', '.join(_PLATFORMS)}, got {platform!r}")
 
 
-def _targets(platform: str, lower: Callable[[], Any]) -> Callable[[Any, bool], Target]:
-    """What `lower` compiles an equation for, outside or inside `shard_map`."""
+def _targets(platform: str, lower: Callable[[], Any]) -> Callable[[Node], Target]:
+    """What `lower` compiles a node for, outside or inside `shard_map`."""
     devices = {False: 1, True: 1}
     after_convolution: dict[tuple[Kind | None, object], bool] = {}
 
-    def note(kind: Kind, plan: object, destination: Destination, per_device: bool) -> None:
-        devices[per_device] = destination.devices
-        after_convolution[kind, plan] = destination.after_convolution
+    def note(kind: Kind, plan: object, target: Target, per_device: bool) -> None:
+        devices[per_device] = target.devices.count
+        after_convolution[kind, plan] = target.after_convolution
 
-    def target_of(equation: Any, per_device: bool) -> Target:
-        kind = kind_of(equation)
-        follows = after_convolution.get((kind, kind and equation.params["plan"]), False)
+    def target_of(node: Node) -> Target:
+        kind, per_device = kind_of(node.equation), any(p.name == "shard_map" for p in node.parents)
+        follows = after_convolution.get((kind, kind and node.params["plan"]), False)
         return Target.of([platform], devices[per_device], after_convolution=follows)
 
     # A function that cannot be lowered for the platform, say for a callback, still gets a report.

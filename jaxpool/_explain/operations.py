@@ -6,11 +6,8 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from jaxpool._explain.unread import unread_ranges
-from jaxpool._jax.jaxprs import Step
 from jaxpool._jax.jit import SCOPE_PREFIX
 from jaxpool._jax.primitive import kind_of
-from jaxpool._lowerings.choice import choose
-from jaxpool._lowerings.target import Target
 from jaxpool._plan.axis import Axes
 from jaxpool._plan.boxes import Boxes
 from jaxpool._plan.edges import Edges
@@ -20,6 +17,9 @@ from jaxpool._plan.patches import Patches
 from jaxpool._plan.plans import Collapse, Convolution, Pool, Rows
 from jaxpool._plan.roles import shapes_by_role
 from jaxpool._plan.sizes import Shape, Size
+from jaxpool._plan.target import Target
+from jaxpool._rewrite.graph import Node
+from jaxpool._select import choose
 
 _ROLES = {
     Kind.WINDOW_SPREAD: "gradient",
@@ -99,34 +99,34 @@ class Operation:
         )
 
 
-def describe(step: Step, target: Target, stock: bool = False) -> Operation | None:
+def describe(node: Node, target: Target, stock: bool = False) -> Operation | None:
     """None for JAX's own operations, and for steps that only serve another of ours."""
-    equation = step.equation
-    if (form := kind_of(equation)) is None:
+    if (form := kind_of(node.equation)) is None:
         return None
-    plan = equation.params["plan"]
+    plan = node.params["plan"]
     if not (name := _name(form, plan)):
         return None
-    operands = [variable.aval for variable in equation.invars]
-    results = [variable.aval for variable in equation.outvars]
+    operands = [value.aval for value in node.inputs]
+    results = [value.aval for value in node.outputs]
     if any(0 in aval.shape for aval in operands + results):
         method, reason, tuned = "zeros", "an array is empty", False
         declined: tuple[tuple[str, str], ...] = ()
     else:
-        _, method, reason, declined, _ = choose(
-            form, plan, operands, equation.params["lowering"], target
+        _, method, reason, objections, _ = choose(
+            form, plan, operands, node.params["lowering"], target
         )
+        declined = tuple(dict.fromkeys((each.name, why) for each, why in objections.items()))
         tuned = method != choose(form, plan, operands, "lax", target).name
     return Operation(
         name=name,
-        scope=users_scope(step),
+        scope=users_scope(node),
         input_shapes=tuple(aval.shape for aval in operands),
         output_shape=results[0].shape,
         dtype=results[0].dtype,
-        times=step.times,
-        bytes=step.times
+        times=node.times,
+        bytes=node.times
         * sum(math.prod(aval.shape) * aval.dtype.itemsize for aval in operands + results),
-        flops=step.times * _flops(form, plan, [aval.shape for aval in operands], results[0].shape),
+        flops=node.times * _flops(form, plan, [aval.shape for aval in operands], results[0].shape),
         lowering=method,
         reason=reason,
         declined=declined,
@@ -136,8 +136,8 @@ def describe(step: Step, target: Target, stock: bool = False) -> Operation | Non
     )
 
 
-def users_scope(step: Step) -> str:
-    return "/".join(scope for scope in step.scope if not scope.startswith(SCOPE_PREFIX))
+def users_scope(node: Node) -> str:
+    return "/".join(scope for scope in node.scope if not scope.startswith(SCOPE_PREFIX))
 
 
 def _name(form: Kind, plan: Any) -> str:

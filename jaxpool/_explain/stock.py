@@ -8,8 +8,9 @@ import jax
 from jaxpool._accelerate.rules import rules
 from jaxpool._explain.operations import users_scope
 from jaxpool._jax import jaxprs
-from jaxpool._jax.jaxprs import Step
-from jaxpool._jax.rewriting import Replacement, enters
+from jaxpool._jax.interpreter import enters
+from jaxpool._rewrite.graph import Node, walk
+from jaxpool._rewrite.rewriter import Replacement
 
 RULES = rules("auto")
 
@@ -38,25 +39,25 @@ class Skipped:
     reason: str
 
 
-def verdict_on(step: Step) -> Replacement | Skipped | None:
+def verdict_on(node: Node) -> Replacement | Skipped | None:
     """None for what has nothing to do with pooling or convolution."""
-    equation, name = step.equation, jaxprs.name_of(step.equation)
-    barrier = next((parent for parent in step.parents if not enters(parent)), None)
+    equation, name = node.equation, node.name
+    barrier = next((parent for parent in node.parents if not enters(parent.equation)), None)
     if name in _CLOSED:
         reason = f"accelerate cannot look inside, as {_CLOSED[name]}"
     elif jaxprs.high_level_primitive(equation) is not None and not enters(equation):
         reason = "accelerate cannot look inside a custom primitive"
-    elif name not in RULES or (verdict := RULES[name](equation, step.producers)) is None:
+    elif name not in RULES or (verdict := RULES[name](node)) is None:
         return None
     elif barrier is not None:
-        reason = f"it is inside {jaxprs.name_of(barrier)}, which accelerate does not enter"
+        reason = f"it is inside {barrier.name}, which accelerate does not enter"
     elif isinstance(verdict, str):
         reason = verdict
     else:
         return verdict
-    return Skipped(name, users_scope(step), reason)
+    return Skipped(name, users_scope(node), reason)
 
 
-def replacing_steps(step: Step, replacement: Replacement) -> Iterator[Step]:
+def replacing_nodes(node: Node, replacement: Replacement) -> Iterator[Node]:
     types = [jax.ShapeDtypeStruct(x.aval.shape, x.aval.dtype) for x in replacement.inputs]
-    return jaxprs.steps(jax.make_jaxpr(replacement.run)(*types), step.scope, step.parents)
+    return walk(jax.make_jaxpr(replacement.run)(*types), node)

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax.numpy as jnp
 import numpy as np
@@ -62,9 +62,11 @@ def conv(
         >>> jp.conv([[1], [2], [3]], [[[1]], [[10]]]).tolist()
         [[21], [32]]
     """
-    geometry = (strides, padding, dilation, padding_mode)
-    options = (groups, layout, kernel_layout, precision, preferred_element_type, lowering)
-    return _convolve(False, windowed_axes, x, kernel, bias, *geometry, *options)
+    windows = _Windows(windowed_axes, strides, padding, padding_mode, dilation)
+    channels = _Channels(groups, layout, kernel_layout, transposed=False)
+    return _convolve(
+        (x, kernel, bias), windows, channels, precision, preferred_element_type, lowering
+    )
 
 
 def conv_transpose(
@@ -108,28 +110,32 @@ def conv_transpose(
                 "result's size; pass one of them"
             )
         axes_of = partial(axes_back_to, output_size)
-    geometry = (strides, padding, dilation, padding_mode)
-    options = (groups, layout, kernel_layout, precision, preferred_element_type, lowering)
-    return _convolve(True, axes_of, x, kernel, bias, *geometry, *options)
+    windows = _Windows(axes_of, strides, padding, padding_mode, dilation)
+    channels = _Channels(groups, layout, kernel_layout, transposed=True)
+    return _convolve(
+        (x, kernel, bias), windows, channels, precision, preferred_element_type, lowering
+    )
+
+
+class _Windows(NamedTuple):
+    axes_of: Callable[..., Axes]
+    strides: Any
+    padding: Any
+    padding_mode: Any
+    dilation: Any
+
+
+class _Channels(NamedTuple):
+    groups: Any
+    layout: Any
+    kernel_layout: Any
+    transposed: bool
 
 
 def _convolve(
-    transposed: bool,
-    axes_of: Callable[..., Axes],
-    x: Any,
-    kernel: Any,
-    bias: Any,
-    strides: Any,
-    padding: Any,
-    dilation: Any,
-    padding_mode: Any,
-    groups: Any,
-    layout: Any,
-    kernel_layout: Any,
-    precision: Any,
-    dtype: Any,
-    lowering: Any,
+    arrays: Any, given: _Windows, grouping: _Channels, precision: Any, dtype: Any, lowering: Any
 ) -> Array:
+    (x, kernel, bias), (groups, layout, kernel_layout, transposed) = arrays, grouping
     x, kernel = array("x", x, complex_ok=True), array("kernel", kernel, complex_ok=True)
     if kernel.ndim < 3:
         raise ValueError(
@@ -143,9 +149,10 @@ def _convolve(
     windows = tuple(integer("the kernel's size", kernel.shape[position]) for position in taps)
     groups = integer("groups", groups)
     channels = _output_channels(x.shape[data.channels], kernel.shape, i, o, groups, transposed)
-    bias = None if bias is None else _bias(bias, channels, strides)
-    axes = axes_of(x.shape, data, windows, 1 if strides is None else strides, padding, dilation)
-    edges, axes = in_frames(axes, mode_of_padding(padding, padding_mode))
+    bias = None if bias is None else _bias(bias, channels, given.strides)
+    strides = 1 if given.strides is None else given.strides
+    axes = given.axes_of(x.shape, data, windows, strides, given.padding, given.dilation)
+    edges, axes = in_frames(axes, mode_of_padding(given.padding, given.padding_mode))
     plan = Convolution(
         axes,
         data.channels,

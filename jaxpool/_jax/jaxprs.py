@@ -1,32 +1,10 @@
-"""Reading traced programs."""
+"""Reading JAX's traced programs."""
 
-import math
 from collections.abc import Iterator
-from typing import Any, NamedTuple
+from typing import Any
 
 import jax
 from jax.extend.core import ClosedJaxpr, Jaxpr, Literal
-
-_SCANS = ("scan", "Scan3")
-
-
-class Step(NamedTuple):
-    """An equation, the names of the scopes around it, and the equations that it lies in."""
-
-    equation: Any
-    scope: tuple[str, ...]
-    parents: tuple[Any, ...]
-    producers: dict[Any, Any]
-
-    @property
-    def per_device(self) -> bool:
-        return any(parent.primitive.name == "shard_map" for parent in self.parents)
-
-    @property
-    def times(self) -> Any:
-        """The product of the lengths of the scans around it."""
-        scans = (high_level_primitive(p) or p for p in self.parents if name_of(p) in _SCANS)
-        return math.prod(scan.params["length"] for scan in scans)
 
 
 def opened(jaxpr: Any) -> Any:
@@ -68,16 +46,21 @@ def scopes(equation: Any) -> list[str]:
     return [entry.name for entry in entries if type(entry).__name__ == "Scope"]
 
 
-def producers_in(jaxpr: Any) -> dict[Any, Any]:
-    """For each variable, the equation that computes it."""
-    return {variable: eqn for eqn in opened(jaxpr).eqns for variable in eqn.outvars}
-
-
-def steps(jaxpr: Any, scope: tuple[str, ...] = (), parents: tuple[Any, ...] = ()) -> Iterator[Step]:
-    """Every equation, at any depth, in program order."""
-    producers = producers_in(jaxpr)
+def equations(jaxpr: Any) -> Iterator[Any]:
+    """At any depth, in program order."""
     for equation in opened(jaxpr).eqns:
-        names = (*scope, *scopes(equation))
-        yield Step(equation, names, parents, producers)
+        yield equation
         for inner in inner_jaxprs(equation):
-            yield from steps(inner, names, (*parents, equation))
+            yield from equations(inner)
+
+
+def scan_length(equation: Any) -> Any:
+    """1 for anything but a `scan`."""
+    is_a_scan = name_of(equation) in ("scan", "Scan3")
+    return (high_level_primitive(equation) or equation).params["length"] if is_a_scan else 1
+
+
+def may_have_effects(equation: Any) -> bool:
+    # With `jax_scan3`, a loop on JAX 0.10 writes to its operands without declaring it.
+    writable = (not isinstance(atom.aval, jax.core.ShapedArray) for atom in equation.invars)
+    return bool(equation.effects) or any(writable)

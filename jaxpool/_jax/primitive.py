@@ -3,6 +3,7 @@
 import contextlib
 from collections.abc import Callable, Iterator, Sequence
 from contextvars import ContextVar
+from functools import partial
 from typing import Any, NamedTuple
 
 import jax
@@ -15,23 +16,11 @@ from jax.interpreters import ad, batching, mlir
 from jaxpool._jax import checkpoints, jaxprs, meshes
 from jaxpool._plan.kinds import Kind
 from jaxpool._plan.sizes import Shape, check_result_size
+from jaxpool._plan.target import STOCK, Target
 
 _PREFIX = "jaxpool_"
 NAMES = {_PREFIX + kind.value: kind for kind in Kind}
 _OBSERVER: ContextVar[Callable[..., None]] = ContextVar("observer", default=lambda *_: None)
-
-
-class Destination(NamedTuple):
-    """What a primitive is lowered for. The fields are those of a `Target`."""
-
-    platforms: tuple[str, ...]
-    devices: int
-    exporting: bool
-    after_convolution: bool = False
-
-
-STOCK = Destination((), 1, True)
-"""No platform in particular, and without jaxpool."""
 
 
 class Result(NamedTuple):
@@ -45,18 +34,18 @@ class PlannedPrimitive:
 
     `infer(*operand_types, plan)` gives its results. Operands have equal rank unless a batching rule
     says otherwise, and leading axes of size 1 broadcast, which is all that `vmap` needs.
-    `implement(plan, operand_types, lowering, destination)` gives the function that computes them.
+    `choose(kind, plan, operand_types, lowering, target).run` computes them.
     """
 
     def __init__(
         self,
         kind: Kind,
         infer: Callable[..., list[Result]],
-        implement: Callable[..., Callable[..., Any]],
+        choose: Callable[..., Any],
         results: int,
     ) -> None:
         self._kind = kind
-        self._implement = implement
+        self._choose = partial(choose, kind)
         self._infer = infer
         self.primitive = Primitive(_PREFIX + kind.value)
         self.primitive.multiple_results = results > 1
@@ -92,9 +81,9 @@ class PlannedPrimitive:
             operands = [jax.ShapeDtypeStruct(x.aval.shape, x.aval.dtype) for x in equation.invars]
             if any(0 in operand.shape for operand in operands):
                 return equation
-            run = self._implement(equation.params["plan"], operands, "lax", STOCK)
-            steps = jaxprs.steps(jax.make_jaxpr(run)(*operands))
-            return next((s.equation for s in steps if s.equation.primitive.name == name), equation)
+            run = self._choose(equation.params["plan"], operands, "lax", STOCK).run
+            steps = jaxprs.equations(jax.make_jaxpr(run)(*operands))
+            return next((step for step in steps if step.primitive.name == name), equation)
 
         checkpoints.ask_policies_about(self.primitive, stand_in)
 
@@ -116,13 +105,13 @@ class PlannedPrimitive:
         platforms = context.platforms or context.module_context.platforms
         exporting = context.module_context.lowering_parameters.for_export
         devices = meshes.automatic_devices(context)
-        destination = Destination(tuple(platforms), devices, exporting, _has_convolved(context))
-        _OBSERVER.get()(self._kind, plan, destination, meshes.is_per_device(context))
+        target = Target.of(platforms, devices, exporting, _has_convolved(context))
+        _OBSERVER.get()(self._kind, plan, target, meshes.is_per_device(context))
 
         def run(*arrays: Array) -> list[Array]:
             if any(0 in aval.shape for aval in (*context.avals_in, *context.avals_out)):
                 return [jnp.zeros(aval.shape, aval.dtype) for aval in context.avals_out]
-            results = self._implement(plan, context.avals_in, lowering, destination)(*arrays)
+            results = self._choose(plan, context.avals_in, lowering, target).run(*arrays)
             return list(results) if self.primitive.multiple_results else [results]
 
         def lenient(*arrays: Array) -> list[Array]:
@@ -156,8 +145,8 @@ def kind_of(equation: Any) -> Kind | None:
 
 
 @contextlib.contextmanager
-def observing(observer: Callable[[Kind, object, Destination, bool], None]) -> Iterator[None]:
-    """Tell `observer` each primitive's kind, plan and destination, and if under a `shard_map`."""
+def observing(observer: Callable[[Kind, object, Target, bool], None]) -> Iterator[None]:
+    """Tell `observer` each primitive's kind, plan and target, and if under a `shard_map`."""
     token = _OBSERVER.set(observer)
     try:
         yield

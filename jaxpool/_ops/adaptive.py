@@ -9,7 +9,7 @@ from jax import Array
 from jaxpool._arrays.bin_indices import bounds
 from jaxpool._arrays.coverage import counting
 from jaxpool._arrays.dtypes import widened
-from jaxpool._arrays.reducing import identity
+from jaxpool._arrays.reductions import identity
 from jaxpool._jax.jit import compiled
 from jaxpool._ops import pooling
 from jaxpool._plan.bins import Bins

@@ -60,7 +60,7 @@ def add_at_winners(
     gradient = jnp.where(valid, broadcast_against(as_inexact(gradient), numbers, lowering), 0)
 
     # Tap numbers need no scatter, but would make the program grow with a large window.
-    by_tap = plan.taps <= ROUTED_TAPS or all(axis.is_tiled for axis in plan.axes)
+    by_tap = plan.taps <= ROUTED_TAPS or all(axis.is_disjoint for axis in plan.axes)
     target = Numbering(plan.axes, local=by_tap)
     winners = jnp.where(valid, _number(places, target, numbers.ndim), 0)
     if not by_tap:

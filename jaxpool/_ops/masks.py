@@ -13,7 +13,7 @@ import numpy as np
 from jax import Array, lax
 
 from jaxpool._arrays.dtypes import widened
-from jaxpool._arrays.reducing import identity
+from jaxpool._arrays.reductions import identity
 from jaxpool._jax.jit import compiled
 from jaxpool._ops.edges import broadcast_against
 from jaxpool._ops.pooling import as_inexact, comparable, winners_indices

@@ -3,14 +3,17 @@
 import functools
 import math
 import operator
+from typing import Any
 
+import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
 from jaxpool._arrays.dtypes import widened
-from jaxpool._jax.jit import compiled
+from jaxpool._jax import jaxprs
+from jaxpool._jax.jit import OperationScope, compiled, operation_scope
 from jaxpool._ops.pooling import as_inexact, extreme
-from jaxpool._plan.axis import Axis
+from jaxpool._plan.axis import Axis, input_shape
 from jaxpool._plan.plans import Pool
 from jaxpool._plan.stages import some_taps, split, without_idle_taps
 from jaxpool._plan.staging import NORM_TAPS
@@ -33,6 +36,18 @@ def norm(x: Array, plan: Pool, p: float, lowering: str) -> Array:
         for axis in plan.axes:
             result = _scaled_by_largest(result, without_idle_taps(axis), plan.name, p, lowering)
     return result.astype(x.dtype)
+
+
+def call_of(body: Any) -> OperationScope | None:
+    """The scope of a program that is a `norm`. Its derivatives and mapped forms have one too."""
+    scope, inputs = operation_scope(body), jaxprs.opened(body).invars
+    if not (scope and scope.function == "norm" and len(inputs) == 1):
+        return None
+    x, axes = inputs[0].aval, scope.static["plan"].axes
+    if x.ndim < -axes[0].position or input_shape(x.shape, axes) != x.shape:
+        return None
+    (call,) = jax.make_jaxpr(functools.partial(norm, **scope.static))(x).eqns
+    return scope if str(jaxprs.opened(call.params["jaxpr"])) == str(jaxprs.opened(body)) else None
 
 
 def _magnitude(x: Array) -> Array:

@@ -59,7 +59,7 @@ class Axis:
         return (self.window, self.stride, self.before, self.outputs) == (1, 1, 0, self.size)
 
     @property
-    def is_tiled(self) -> bool:
+    def is_disjoint(self) -> bool:
         """Whether each window is a stretch of its own, so that a reshape separates them."""
         return self.span == self.window and (self.stride >= self.window or self.outputs == 1)
 
@@ -200,7 +200,7 @@ def are_runs_of_memory(axes: Axes) -> bool:
     """Whether the windows are consecutive runs of memory that cover the input."""
     first, *later = axes
     cover = all(
-        a.is_tiled and a.before == 0 and a.outputs * a.window == a.reach == a.size for a in axes
+        a.is_disjoint and a.before == 0 and a.outputs * a.window == a.reach == a.size for a in axes
     )
     return cover and first.position == -len(axes) and all(axis.outputs == 1 for axis in later)
 

@@ -27,7 +27,7 @@ def behind_taps(axis: Axis, count: int) -> Axis:
     return replace(axis, position=axis.position - count)
 
 
-def in_pieces(axis: Axis, parts: int) -> tuple[Axis, Axis]:
+def in_pieces(axis: Axis, parts: int = 8) -> tuple[Axis, Axis]:
     """Two axes to unfold in turn, whose taps are the high and the low digit of a tap's number.
 
     The first makes up to `parts` shifted copies, and the second takes a piece of each window from

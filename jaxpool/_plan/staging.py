@@ -30,13 +30,13 @@ def winner_stages(plan: Pool) -> list[Pool]:
     The last axis goes first, which makes the first of tied elements in row-major order win.
     """
     whole = plan.over(tuple(map(without_idle_taps, plan.axes)))
-    if whole.taps <= ONE_STAGE_TAPS or all(axis.is_tiled for axis in whole.axes):
+    if whole.taps <= ONE_STAGE_TAPS or all(axis.is_disjoint for axis in whole.axes):
         return [whole]
     return [plan.over((stage,)) for axis in reversed(whole.axes) for stage in _axis_stages(axis)]
 
 
 def _axis_stages(axis: Axis) -> list[Axis]:
-    if axis.window <= ONE_AXIS_TAPS or axis.is_tiled:
+    if axis.window <= ONE_AXIS_TAPS or axis.is_disjoint:
         return [] if axis.is_identity else [axis]
     inner, outer, _ = split(axis, STAGE_PARTS, overlap=True)
     return [*_axis_stages(inner), outer]

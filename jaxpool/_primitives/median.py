@@ -53,7 +53,7 @@ def _middles_jvp(primals: Any, tangents: Any, *, plan: Median, lowering: str) ->
 
 
 def _at_taps(x: Array, taps: Array, plan: Median, lowering: str) -> Any:
-    if plan.taps <= SPELLED_TAPS or all(axis.is_tiled for axis in plan.axes):
+    if plan.taps <= SPELLED_TAPS or all(axis.is_disjoint for axis in plan.axes):
         return gather_winners(x, taps, plan=Pool(plan.axes, "max", plan.name), lowering=lowering)
     numbers, indices, pitch = taps.astype(np.int32), as_index(0), 1
     for axis in reversed(plan.axes):

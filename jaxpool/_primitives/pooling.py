@@ -12,12 +12,12 @@ from jax import Array
 from jaxpool._arrays.dtypes import widened
 from jaxpool._jax import autodiff, meshes
 from jaxpool._jax.primitive import Result, broadcast_result
-from jaxpool._lowerings.pooling.staging import stages_of_winners
 from jaxpool._plan.kinds import Kind
 from jaxpool._plan.plans import Pool
 from jaxpool._plan.staging import tap_dtype
 from jaxpool._primitives.definition import define
 from jaxpool._primitives.linear import define_transposes
+from jaxpool._select.staging import stages_of_winners
 
 Trail: TypeAlias = Sequence[tuple[Pool, Array]]
 """Each stage of a max or min pool, with its winning taps."""

@@ -6,7 +6,7 @@ from typing import Any, ParamSpec, TypeVar
 
 from jaxpool._calls import Caller
 from jaxpool._jax.jit import tracing_afresh
-from jaxpool._jax.rewriting import Rewriter
+from jaxpool._rewrite.rewriter import Rewriter
 from jaxpool._to_lax.operations import RULES
 
 Arguments = ParamSpec("Arguments")

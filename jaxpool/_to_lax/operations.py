@@ -8,14 +8,14 @@ import jax.numpy as jnp
 from jax import Array
 
 from jaxpool._arrays.dtypes import widened
-from jaxpool._jax import jaxprs
 from jaxpool._jax.folding import with_constants_folded
-from jaxpool._jax.jit import OperationScope, operation_scope
-from jaxpool._jax.rewriting import Replacement, Rewriter, Rule
+from jaxpool._jax.jit import operation_scope
 from jaxpool._ops import norms
 from jaxpool._ops.pooling import as_inexact
 from jaxpool._plan.plans import Pool
 from jaxpool._primitives.pooling import window_sum
+from jaxpool._rewrite.graph import Node
+from jaxpool._rewrite.rewriter import Replacement, Rewriter, Rules
 from jaxpool._to_lax import primitives
 
 _JITS = ("jit", "pjit")
@@ -23,10 +23,10 @@ _HIGHEST_PLAIN_POWER = 4
 """Higher powers overflow on everyday values, so they keep their scaling."""
 
 
-def _operation(equation: Any, producers: dict[Any, Any]) -> Replacement | str:
-    if operation_scope(equation.params["jaxpr"]) is None:
+def _operation(node: Node) -> Replacement | str:
+    if operation_scope(node.params["jaxpr"]) is None:
         return "it is the user's"
-    return Replacement(equation.invars, partial(_simplified, _body(equation)), replays=True)
+    return Replacement(node.inputs, partial(_simplified, _body(node)), replays=True)
 
 
 def _simplified(body: Any, *arrays: Array) -> list[Array]:
@@ -39,30 +39,17 @@ def _simplified(body: Any, *arrays: Array) -> list[Array]:
 
 
 def _inlined(body: Any, *arrays: Array) -> list[Array]:
-    def inline(equation: Any, producers: dict[Any, Any]) -> Replacement:
-        return Replacement(equation.invars, partial(_inlined, _body(equation)), replays=True)
+    def inline(node: Node) -> Replacement:
+        return Replacement(node.inputs, partial(_inlined, _body(node)), replays=True)
 
     return Rewriter(primitives.RULES | dict.fromkeys(_JITS, inline)).run(body, *arrays)
 
 
-def _body(equation: Any) -> Any:
-    body = equation.params["jaxpr"]
-    if (scope := operation_scope(body)) is None or not _is_plain_norm(body, scope):
+def _body(node: Node) -> Any:
+    body = node.params["jaxpr"]
+    if not (scope := norms.call_of(body)) or scope.static["p"] > _HIGHEST_PLAIN_POWER:
         return body
     return jax.make_jaxpr(partial(_plain_norm, **scope.static))(*body.in_avals)
-
-
-def _is_plain_norm(body: Any, scope: OperationScope) -> bool:
-    """Derivatives and mapped forms keep the scope, so the program itself is compared."""
-    if scope.function != "norm" or scope.static["p"] > _HIGHEST_PLAIN_POWER:
-        return False
-    if len(body.in_avals) != 1:
-        return False
-    (x,), plan = body.in_avals, scope.static["plan"]
-    if any(x.ndim < -axis.position or x.shape[axis.position] != axis.size for axis in plan.axes):
-        return False
-    (call,) = jax.make_jaxpr(partial(norms.norm, **scope.static))(x).eqns
-    return str(jaxprs.opened(call.params["jaxpr"])) == str(jaxprs.opened(body))
 
 
 def _plain_norm(x: Array, plan: Pool, p: float, lowering: str) -> Array:
@@ -83,4 +70,4 @@ def _power(x: Array, p: float) -> Array:
     )
 
 
-RULES: dict[str, Rule] = primitives.RULES | dict.fromkeys(_JITS, _operation)
+RULES: Rules = primitives.RULES | dict.fromkeys(_JITS, _operation)

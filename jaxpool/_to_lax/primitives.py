@@ -9,44 +9,45 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from jaxpool._accelerate.replacements import flipped, move_groups
+from jaxpool._backends.method import Operand
+from jaxpool._backends.xla.movement import elementwise
 from jaxpool._jax.callers import is_called_from
-from jaxpool._jax.primitive import NAMES, STOCK, kind_of
-from jaxpool._jax.rewriting import Replacement, Rule
-from jaxpool._lowerings.choice import choose
-from jaxpool._lowerings.movement import float16
-from jaxpool._lowerings.situation import Operand
-from jaxpool._lowerings.target import Target
+from jaxpool._jax.primitive import NAMES, kind_of
 from jaxpool._plan.axis import Axes, output_shape
 from jaxpool._plan.kinds import Kind
 from jaxpool._plan.plans import Convolution, Pool
 from jaxpool._plan.sizes import around
 from jaxpool._plan.stages import reversed_axis
+from jaxpool._plan.target import STOCK
+from jaxpool._rewrite.graph import Node
+from jaxpool._rewrite.rewriter import Replacement, Rules
+from jaxpool._select import choose
 
 
-def _stock(equation: Any, producers: dict[Any, Any]) -> Replacement:
-    kind, plan = kind_of(equation), equation.params["plan"]
+def _stock(node: Node) -> Replacement:
+    kind, plan = kind_of(node.equation), node.params["plan"]
     assert kind is not None
-    operands, results = ([x.aval for x in atoms] for atoms in (equation.invars, equation.outvars))
+    operands, results = ([x.aval for x in values] for values in (node.inputs, node.outputs))
     if any(0 in aval.shape for aval in operands + results):
         return Replacement([], lambda: [jnp.zeros(aval.shape, aval.dtype) for aval in results])
     if kind is Kind.ROUND_TO_HALF:
-        return Replacement(equation.invars, _round_to_half)
+        return Replacement(node.inputs, _round_to_half)
     if kind is Kind.WINDOW_EXTREME and is_called_from("jax2onnx"):
-        return Replacement(equation.invars, partial(_maxima_at_rank_three, plan))
+        return Replacement(node.inputs, partial(_maxima_at_rank_three, plan))
     if kind in (Kind.CONV, Kind.INPUT_GRADIENT) and _is_one_convolution(
         kind, plan, operands[0].ndim
     ):
-        return Replacement(equation.invars, partial(_convolve, kind, plan))
-    return Replacement(equation.invars, _as_lax(kind, plan, operands))
+        return Replacement(node.inputs, partial(_convolve, kind, plan))
+    return Replacement(node.inputs, _as_lax(kind, plan, operands))
 
 
 def _as_lax(kind: Kind, plan: object, operands: Sequence[Operand]) -> Callable[..., Any]:
-    return choose(kind, plan, operands, "lax", Target.of(*STOCK)).run
+    return choose(kind, plan, operands, "lax", STOCK).run
 
 
 def _round_to_half(x: Array) -> Array:
     """The gradient passes straight through. Neighbouring floats subtract exactly."""
-    rounded: Array = x + lax.stop_gradient(float16.across_magnitude(x) - x)
+    rounded: Array = x + lax.stop_gradient(elementwise.across_magnitude(x) - x)
     return rounded
 
 
@@ -96,4 +97,4 @@ def _convolve(kind: Kind, plan: Convolution, x: Array, kernel: Array) -> Array:
     )
 
 
-RULES: dict[str, Rule] = dict.fromkeys(NAMES, _stock)
+RULES: Rules = dict.fromkeys(NAMES, _stock)

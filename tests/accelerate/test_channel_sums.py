@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import jaxpool as jp
-from jaxpool._jax.compiler import FUSES_INTO_SUMS
+from jaxpool._backends.xla.movement.sums import FUSES_INTO_SUMS
 from tests.accelerate.support import assert_same, integers, primitives, with_gradients
 from tests.scale.collectives import collectives
 from tests.scale.meshes import mesh_of, split

@@ -9,7 +9,7 @@ import pytest
 from jax import lax
 
 import jaxpool as jp
-from jaxpool._kernels import cpu
+from jaxpool._backends.cpu import library as cpu
 from tests.conformance.comparisons import ConvolutionCase as Case
 from tests.support.arrays import assert_equal, normal, whole
 from tests.support.unfriendly import DATA, WEIGHTS, made

@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 
 import jaxpool as jp
-from jaxpool._lowerings.median import network
+from jaxpool._backends.xla.median import network
 from jaxpool._plan.staging import SPELLED_TAPS
 from tests.conformance.test_program_size import MOST_LINES, WINDOWS, training_lines
 from tests.support import reference_filters as reference

@@ -1,7 +1,7 @@
 import jax
 import pytest
 
-from jaxpool._kernels import cpu
+from jaxpool._backends.cpu import library as cpu
 
 
 @pytest.fixture(autouse=True)

@@ -7,7 +7,7 @@ import jax
 import numpy as np
 import pytest
 
-from jaxpool._kernels import cpu
+from jaxpool._backends.cpu import library as cpu
 
 TRIVIAL = [1, 1, 1, 1, 0, 1] * 2
 

@@ -1,6 +1,6 @@
-"""The conformance suite's cases reach every row of every table, for each of its primitives.
+"""The conformance suite's cases reach every method, for each of its primitives.
 
-The rows for partitioned programs and symbolic sizes are reached by the cases of `tests/scale`.
+Those for partitioned programs and symbolic sizes are reached by the cases of `tests/scale`.
 """
 
 from functools import partial
@@ -9,13 +9,15 @@ import jax
 import numpy as np
 import pytest
 
-from jaxpool._jax import compiler, jaxprs
+from jaxpool._backends.cpu import convolution, pooling
+from jaxpool._backends.cpu import library as cpu
+from jaxpool._backends.xla import partitioner
+from jaxpool._backends.xla.movement import sums
+from jaxpool._jax import jaxprs
 from jaxpool._jax.primitive import kind_of
-from jaxpool._kernels import cpu
-from jaxpool._lowerings.choice import TABLES, choose
-from jaxpool._lowerings.convolution import cpu_choice as convolution_kernels
-from jaxpool._lowerings.pooling import cpu_choice as pooling_kernels
-from jaxpool._lowerings.target import Target
+from jaxpool._plan.target import Target
+from jaxpool._select import choose
+from jaxpool._select.order import ORDER
 from tests.conformance import (
     test_convolution,
     test_median_pool,
@@ -48,10 +50,10 @@ def programs():
     """Each function, its arguments, and how many devices the tests split it over."""
     for shape, options in test_pooling.CASES.values():
         for kind in ("max", "avg"):
-            pooling = Pooling(kind, "auto", **options)
+            pool = Pooling(kind, "auto", **options)
             yield (
-                pooling.run,
-                shaped(shape, shape, jax.eval_shape(pooling.fn, *shaped(shape)).shape),
+                pool.run,
+                shaped(shape, shape, jax.eval_shape(pool.fn, *shaped(shape)).shape),
                 1,
             )
     for case in test_convolution.CASES.values():
@@ -68,38 +70,41 @@ def programs():
 
 
 def chosen(kind, equation, devices):
+    plan = equation.params["plan"]
+    plans = [plan, plan.plain] if hasattr(plan, "plain") else [plan]
+    return [method for plan in plans for method in methods_for(kind, plan, equation, devices)]
+
+
+def methods_for(kind, plan, equation, devices):
     operands = [variable.aval for variable in equation.invars]
 
     def method(lowering, platform, exported=False):
         target = Target.of([platform], devices, exported)
-        return choose(kind, equation.params["plan"], operands, lowering, target).method
+        return choose(kind, plan, operands, lowering, target).method
 
     methods = [method(*variant) for variant in (VARIANTS if devices == 1 else VARIANTS[:1])]
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(compiler, "ADDS_REPLICAS", True)
+        patch.setattr(partitioner, "ADDS_REPLICAS", True)
         methods += [method(*VARIANTS[0], exported) for exported in (False, True)]
     with pytest.MonkeyPatch.context() as patch:
         allow_cuda_kernels(patch, however_slow=True)
         return [*methods, method("auto", "cuda")]
 
 
-def test_every_row_is_reached(monkeypatch):
-    monkeypatch.setattr(compiler, "FUSES_INTO_SUMS", True)
-    monkeypatch.setattr(compiler, "ADDS_REPLICAS", False)
+def test_every_method_is_reached(monkeypatch):
+    monkeypatch.setattr(sums, "FUSES_INTO_SUMS", True)
+    monkeypatch.setattr(partitioner, "ADDS_REPLICAS", False)
     reached = {
         (method, kind)
         for fn, arguments, devices in programs()
-        for step in jaxprs.steps(jax.make_jaxpr(fn)(*arguments))
-        if (kind := kind_of(step.equation))
-        for method in chosen(kind, step.equation, devices)
+        for equation in jaxprs.equations(jax.make_jaxpr(fn)(*arguments))
+        if (kind := kind_of(equation))
+        for method in chosen(kind, equation, devices)
     }
-    absent = (
-        (*pooling_kernels.METHODS, *convolution_kernels.METHODS) if cpu.kernels().absence else ()
-    )
+    absent = (*pooling.METHODS, *convolution.METHODS) if cpu.kernels().absence else ()
     missed = [
         f"{kind.value}: {method.name} ({method.reason})"
-        for table in TABLES
-        for method in table
+        for method in ORDER
         for kind in method.kinds
         if (method, kind) not in reached and method not in absent
     ]

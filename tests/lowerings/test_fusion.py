@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 import jaxpool as jp
-from jaxpool._jax import compiler
+from jaxpool._backends.xla.movement import sums
 from jaxpool._primitives.rounding import round_to_half
 from tests.scale.collectives import collectives
 from tests.scale.meshes import mesh_of, split
@@ -85,7 +85,7 @@ def test_rounding_to_float16_survives_compilation():
 
 
 @on_cpu
-@pytest.mark.skipif(not compiler.FUSES_INTO_SUMS, reason="older XLA stores them in any form")
+@pytest.mark.skipif(not sums.FUSES_INTO_SUMS, reason="older XLA stores them in any form")
 def test_a_sum_for_each_channel_does_not_store_its_terms():
     def covariance(x, y, mean):
         return ((x - mean) * y).sum((0, 1, 2))

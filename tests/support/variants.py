@@ -11,10 +11,10 @@ import os
 import jax
 import pytest
 
-from jaxpool._kernels import cpu, cuda
-from jaxpool._lowerings.convolution import cuda_choice as convolution
-from jaxpool._lowerings.pooling import cuda_choice as pooling
-from jaxpool._lowerings.target import Target
+from jaxpool._backends.cpu import library as cpu
+from jaxpool._backends.cuda import convolution, pooling
+from jaxpool._backends.cuda import launcher as cuda
+from jaxpool._plan.target import Target
 from tests.kernels.cuda import emulated
 
 LOWERINGS = ("auto", "xla", "lax", "apple")
@@ -52,5 +52,6 @@ def lowering_of(variant):
 def allow_cuda_kernels(patch, however_slow=False):
     """Have the tables choose as they do on a machine that runs the CUDA kernels."""
     patch.setattr(cuda, "absence", lambda: "")
-    for need in (*pooling.OF_SPEED, *convolution.OF_SPEED) if however_slow else ():
-        patch.setitem(vars(need), "holds", lambda _: True)
+    of_speed = (*pooling.OF_SPEED, *convolution.OF_SPEED) * however_slow
+    for method in (*pooling.METHODS, convolution.METHOD):
+        patch.setattr(method, "needs", tuple(n for n in method.needs if n not in of_speed))

@@ -8,8 +8,8 @@ from typing import Any
 
 import jax
 
-from jaxpool._jax.rewriting import Rewriter
 from jaxpool._jax.stablehlo import module_of
+from jaxpool._rewrite.rewriter import Rewriter
 from jaxpool.apple._coreml import float32, native, refusals
 
 

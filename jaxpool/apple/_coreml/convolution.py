@@ -6,28 +6,25 @@ from functools import partial
 import jax.numpy as jnp
 from jax import Array
 
-from jaxpool._arrays.padding import pad
-from jaxpool._arrays.style import Style
-from jaxpool._lowerings.convolution import integer_choice, integer_digits, xla
-from jaxpool._lowerings.convolution.problem import Convolving
-from jaxpool._lowerings.situation import Situation
+from jaxpool._backends.convolution import ConvProblem, Forms
+from jaxpool._backends.flags import Flags
+from jaxpool._backends.method import Problem
+from jaxpool._backends.xla.convolution import conv_general, integer_digits
+from jaxpool._backends.xla.padding import pad
 from jaxpool._plan.axis import Axis
-from jaxpool._plan.kinds import Kind
 from jaxpool._plan.plans import Convolution
 from jaxpool.apple._coreml.native import native
 
 
-def convolve(a: Array, b: Array, plan: Convolution, situation: Situation) -> Array:
-    form = xla.forward if situation.kind is Kind.CONV else _transposed
-    problem = Convolving(replace(plan, integer_types=()), situation)
-    run = partial(problem.apply, form, situation.style)
-    if not plan.integer_types:
-        return run(a, b)
-    bits = integer_choice.bits_of(Convolving(plan, situation))
-    return integer_digits.convolve(a, b, run, plan.integer_types, bits)
+def convolve(p: Problem, a: Array, b: Array) -> Array:
+    floats = ConvProblem.of(replace(p, plan=replace(p.plan, integer_types=())))
+    run = partial(Forms(conv_general.forward, _transposed), floats)
+    if p.plan.integer_types:
+        return integer_digits.convolve(ConvProblem.of(p), run, a, b)
+    return run(a, b)
 
 
-def _transposed(g: Array, kernel: Array, plan: Convolution, style: Style) -> Array:
+def _transposed(g: Array, kernel: Array, plan: Convolution, flags: Flags) -> Array:
     """stablehlo-coreml reads groups wrongly from an input-dilated convolution."""
     crops = {axis: _crop(axis) for axis in plan.axes}
     sizes = [axis.reach - sum(crop) for axis, crop in crops.items()]
@@ -42,7 +39,7 @@ def _transposed(g: Array, kernel: Array, plan: Convolution, style: Style) -> Arr
         pad=[edge for crop in crops.values() for edge in crop],
     )
     edges = {a.position: (lo - a.before, hi - a.overrun, 0) for a, (lo, hi) in crops.items()}
-    return pad(jnp.moveaxis(result, 1, -1), 0, edges, style)
+    return pad(jnp.moveaxis(result, 1, -1), 0, edges, flags)
 
 
 def _crop(axis: Axis) -> tuple[int, int]:

@@ -10,10 +10,10 @@ import numpy as np
 from jax import Array, lax
 
 from jaxpool._arrays.dtypes import is_float
-from jaxpool._arrays.padding import framed, spaced, with_plain_padding
-from jaxpool._arrays.reducing import identity
-from jaxpool._arrays.style import Style
-from jaxpool._lowerings.pooling import slices, tiles, winners
+from jaxpool._arrays.reductions import identity
+from jaxpool._backends.flags import Flags
+from jaxpool._backends.xla.padding import framed, spaced, with_plain_padding
+from jaxpool._backends.xla.pooling import slices, winners
 from jaxpool._plan.axis import Axes, Axis, output_shape
 from jaxpool._plan.patches import Patches
 from jaxpool._plan.plans import Pool
@@ -23,8 +23,8 @@ from jaxpool._plan.staging import ONE_AXIS_TAPS, ONE_STAGE_TAPS, STAGE_PARTS
 from jaxpool.apple._coreml.native import native
 from jaxpool.apple._coreml.ranks import MOST_AXES
 
-_STYLE = Style(low_rank=True)
-_CUTTING = slices.Cutting(ONE_STAGE_TAPS, STAGE_PARTS, reshapes=False)
+_FLAGS = Flags(low_rank=True)
+_STAGING = slices.Staging(ONE_STAGE_TAPS, STAGE_PARTS, reshapes=False)
 _POOLS = {
     "max_pool": ("reduce_max", 3),
     "avg_pool": ("reduce_mean", 3),
@@ -39,7 +39,7 @@ def is_native(plan: Pool, dtype: Any) -> bool:
 
 def pool(x: Array, plan: Pool) -> Array:
     if not is_native(plan, x.dtype):
-        return slices.pool(x, plan, _STYLE, _CUTTING)
+        return slices.pool(x, plan, _FLAGS, _STAGING)
     if plan.reduction == "sum":
         return _pooled("avg_pool", x, plan.axes) * plan.taps
     if plan.reduction == "min":
@@ -48,7 +48,7 @@ def pool(x: Array, plan: Pool) -> Array:
 
 
 def spread(g: Array, plan: Pool) -> Array:
-    return pool(spaced(g, plan.axes, _STYLE), plan.over(tuple(map(reversed_axis, plan.axes))))
+    return pool(spaced(g, plan.axes, _FLAGS), plan.over(tuple(map(reversed_axis, plan.axes))))
 
 
 def average(x: Array, divisor: Any, plan: Pool) -> Array:
@@ -69,13 +69,12 @@ def l2_norm(x: Array, plan: Pool) -> Array:
 
 
 def find_winners(x: Array, plan: Pool) -> tuple[Array, Array]:
-    large_tiles = plan.taps > ONE_AXIS_TAPS and all(axis.is_tiled for axis in plan.axes)
-    locate = tiles.locate if large_tiles else slices.locate
-    return winners.by_equality(x, plan, _STYLE, pool=partial(pool, plan=plan), locate=locate)
+    reshapes = plan.taps > ONE_AXIS_TAPS and all(axis.is_disjoint for axis in plan.axes)
+    return winners.by_equality(x, plan, _FLAGS, partial(pool, plan=plan), reshapes)
 
 
 def unfold(x: Array, plan: Patches) -> Array:
-    x = framed(x, plan.axes, 0, _STYLE)
+    x = framed(x, plan.axes, 0, _FLAGS)
     for place, axis in [(axis.position % x.ndim, axis) for axis in plan.axes]:
         outer, _, inner = around(x.shape, place)
         rows = lax.slice_in_dim(x.reshape(outer, -1, inner), 0, axis.reach, axis=1)
@@ -109,7 +108,7 @@ def _pooled(operation: str, x: Array, axes: Axes, **options: bool) -> Array:
     if not axes:
         return jnp.abs(x) if operation == "l2_pool" else x
     fill = identity("max" if operation == "max_pool" else "sum", x.dtype)
-    x, axes = with_plain_padding(x, axes, fill, _STYLE, _core_ml_pads)
+    x, axes = with_plain_padding(x, axes, fill, _FLAGS, _core_ml_pads)
     positions = [axis.position for axis in axes]
     if x.ndim <= MOST_AXES and all(
         axis.window == axis.size and not axis.is_padded for axis in axes

@@ -12,9 +12,9 @@ from typing import Any
 import numpy as np
 from jax import Array, lax
 
-from jaxpool._jax.rewriting import Replacement, Rule
 from jaxpool._plan.sizes import Shape, around, with_sizes
-from jaxpool.apple._coreml.patterns import producer
+from jaxpool._rewrite.graph import Node
+from jaxpool._rewrite.rewriter import Replacement, Rules
 
 MOST_AXES = 5
 
@@ -40,24 +40,24 @@ def _stretched(x: Array, shape: Shape) -> Array:
     return x
 
 
-def _elementwise(equation: Any, shape: Shape, *arrays: Array) -> Any:
+def _elementwise(node: Node, shape: Shape, *arrays: Array) -> Any:
     flat = [_stretched(x, shape).reshape(-1) if np.ndim(x) else x for x in arrays]
-    return equation.primitive.bind(*flat, **equation.params)
+    return node.bind(*flat)
 
 
-def _broadcast(equation: Any, shape: Shape, x: Array) -> Array:
-    sizes = dict(zip(equation.params["broadcast_dimensions"], np.shape(x)))
+def _broadcast(node: Node, shape: Shape, x: Array) -> Array:
+    sizes = dict(zip(node.params["broadcast_dimensions"], np.shape(x)))
     return _stretched(lax.reshape(x, with_sizes((1,) * len(shape), sizes)), shape)
 
 
-def _iota(equation: Any, shape: Shape) -> Array:
-    axis = equation.params["dimension"]
-    counts = lax.iota(equation.params["dtype"], shape[axis])
+def _iota(node: Node, shape: Shape) -> Array:
+    axis = node.params["dimension"]
+    counts = lax.iota(node.params["dtype"], shape[axis])
     return _stretched(counts.reshape(with_sizes((1,) * len(shape), {axis: -1})), shape)
 
 
-def _slice(equation: Any, shape: Shape, x: Array) -> Array:
-    given = equation.params
+def _slice(node: Node, shape: Shape, x: Array) -> Array:
+    given = node.params
     bounds = zip(given["start_indices"], given["limit_indices"], given["strides"] or [1] * x.ndim)
     for axis, (start, limit, stride) in enumerate(bounds):
         if x.shape[axis] != shape[axis]:
@@ -66,23 +66,23 @@ def _slice(equation: Any, shape: Shape, x: Array) -> Array:
     return x
 
 
-def _pad(equation: Any, shape: Shape, x: Array, fill: Array) -> Array:
-    for axis, edge in enumerate(equation.params["padding_config"]):
+def _pad(node: Node, shape: Shape, x: Array, fill: Array) -> Array:
+    for axis, edge in enumerate(node.params["padding_config"]):
         if any(edge):
             edges = [(0, 0, 0), edge, (0, 0, 0)]
             x = _along(x, axis, partial(lax.pad, padding_value=fill, padding_config=edges))
     return x
 
 
-def _concatenate(equation: Any, shape: Shape, *arrays: Array) -> Array:
-    axis = equation.params["dimension"]
+def _concatenate(node: Node, shape: Shape, *arrays: Array) -> Array:
+    axis = node.params["dimension"]
     return lax.concatenate([x.reshape(around(x.shape, axis)) for x in arrays], 1)
 
 
-def _transpose(equation: Any, shape: Shape, x: Array) -> Array:
+def _transpose(node: Node, shape: Shape, x: Array) -> Array:
     """Each axis in turn moves forward to its place."""
     order = list(range(x.ndim))
-    for place, axis in enumerate(equation.params["permutation"]):
+    for place, axis in enumerate(node.params["permutation"]):
         if (source := order.index(axis)) != place:
             sizes = x.shape
             runs = sizes[:place], sizes[place:source], [sizes[source]], sizes[source + 1 :]
@@ -92,40 +92,38 @@ def _transpose(equation: Any, shape: Shape, x: Array) -> Array:
     return x
 
 
-def _reduce(equation: Any, shape: Shape, x: Array) -> Array:
+def _reduce(node: Node, shape: Shape, x: Array) -> Array:
     def reduced(rows: Array) -> Array:
-        result: Array = equation.primitive.bind(rows, **{**equation.params, "axes": (1,)})
+        result: Array = node.bind(rows, axes=(1,))
         return result.reshape(len(rows), 1, -1)
 
-    for axis in equation.params["axes"]:
+    for axis in node.params["axes"]:
         x = _along(x, axis, reduced)
     return x
 
 
-def _reverse(equation: Any, shape: Shape, x: Array) -> Array:
-    for axis in equation.params["dimensions"]:
+def _reverse(node: Node, shape: Shape, x: Array) -> Array:
+    for axis in node.params["dimensions"]:
         x = _along(x, axis, partial(lax.rev, dimensions=(1,)))
     return x
 
 
-def _sort(equation: Any, shape: Shape, x: Array) -> Array:
-    return _along(x, equation.params["dimension"], partial(lax.sort, dimension=1))
+def _sort(node: Node, shape: Shape, x: Array) -> Array:
+    return _along(x, node.params["dimension"], partial(lax.sort, dimension=1))
 
 
-def _at_low_rank(step: Callable[..., Any], equation: Any, producers: Any) -> Replacement | str:
-    result, *others = equation.outvars
-    if others or max(atom.aval.ndim for atom in (result, *equation.invars)) <= MOST_AXES:
+def _at_low_rank(step: Callable[..., Any], node: Node) -> Replacement | str:
+    result, *others = node.outputs
+    if others or max(value.aval.ndim for value in (result, *node.inputs)) <= MOST_AXES:
         return "it has few axes, or several results"
     shape = result.aval.shape
-    return Replacement(
-        equation.invars, lambda *arrays: step(equation, shape, *arrays).reshape(shape)
-    )
+    return Replacement(node.inputs, lambda *arrays: step(node, shape, *arrays).reshape(shape))
 
 
-def _merged_reshapes(equation: Any, producers: dict[Any, Any]) -> Replacement | str:
-    (x,) = (result,) = equation.outvars
-    while (step := producer(x, producers, "reshape")) and not step.params["dimensions"]:
-        (x,) = step.invars
+def _merged_reshapes(node: Node) -> Replacement | str:
+    (x,) = (result,) = node.outputs
+    while (step := x.made_by("reshape")) and not step.params["dimensions"]:
+        (x,) = step.inputs
     if x is result:
         return "it also transposes"
     return Replacement([x], partial(lax.reshape, new_sizes=result.aval.shape))
@@ -141,8 +139,8 @@ _STEPS: dict[str, Callable[..., Any]] = {
     "rev": _reverse,
     "slice": _slice,
     "sort": _sort,
-    "squeeze": lambda equation, shape, x: x,
+    "squeeze": lambda node, shape, x: x,
     "transpose": _transpose,
 }
-LOWERING: dict[str, Rule] = {name: partial(_at_low_rank, step) for name, step in _STEPS.items()}
-MERGING: dict[str, Rule] = {"reshape": _merged_reshapes}
+LOWERING: Rules = {name: partial(_at_low_rank, step) for name, step in _STEPS.items()}
+MERGING: Rules = {"reshape": _merged_reshapes}

@@ -6,8 +6,8 @@ import traceback
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
-from jaxpool._jax import jaxprs
 from jaxpool._jax.jit import SCOPE_PREFIX
+from jaxpool._rewrite.graph import walk
 from jaxpool.apple._coreml.ranks import MOST_AXES
 
 _TYPES = ("float32", "float16", "int32", "int16", "int8", "uint16", "uint8", "bool")
@@ -17,10 +17,9 @@ def check_arrays(program: Any, names: Sequence[str]) -> None:
     """Refuse ranks and types that Core ML lacks. `names` are those of the inputs."""
     for name, aval in zip(names, program.in_avals):
         _check(f"input {name}", aval)
-    for step in jaxprs.steps(program):
-        primitive = step.equation.primitive.name
-        for variable in step.equation.outvars:
-            _check(_label(step.scope, primitive), variable.aval)
+    for node in walk(program):
+        for value in node.outputs:
+            _check(_label(node.scope, node.name), value.aval)
 
 
 @contextlib.contextmanager

@@ -8,19 +8,19 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
+from jaxpool._backends.xla.pooling import means
 from jaxpool._jax import jaxprs
 from jaxpool._jax.folding import with_constants_folded
 from jaxpool._jax.primitive import NAMES, kind_of
-from jaxpool._jax.rewriting import Replacement, Rewriter, Rule
-from jaxpool._lowerings.choice import choose
-from jaxpool._lowerings.pooling import finishing
-from jaxpool._lowerings.situation import Situation
-from jaxpool._lowerings.target import Target
+from jaxpool._ops import norms
 from jaxpool._ops.pooling import as_inexact
 from jaxpool._plan.finished_sum import FinishedSum
 from jaxpool._plan.kinds import Kind
+from jaxpool._plan.target import Target
+from jaxpool._rewrite.graph import Node
+from jaxpool._rewrite.rewriter import Replacement, Rewriter, Rules
+from jaxpool._select import choose, problem
 from jaxpool.apple._coreml import convolution, float32, pooling, ranks, selects, stock
-from jaxpool.apple._coreml.patterns import l2_scope, producer
 
 _TARGET = Target.of(["METAL"], exported=True)
 _CALLS = ("jit", "pjit", "custom_jvp_call", "custom_vjp_call", "checkpoint", "remat2")
@@ -42,48 +42,48 @@ def for_coreml(program: Any) -> Any:
         return _rewritten(program, selects.UNBROADCASTING)
 
 
-def _rewritten(program: Any, *passes: dict[str, Rule]) -> Any:
+def _rewritten(program: Any, *passes: Rules) -> Any:
     for rules in passes:
         program = jax.make_jaxpr(partial(Rewriter(rules).run, program))(*program.in_avals)
     return program
 
 
-def _inline(equation: Any, producers: dict[Any, Any]) -> Replacement:
-    (body,) = jaxprs.inner_jaxprs(equation)
+def _inline(node: Node) -> Replacement:
+    (body,) = jaxprs.inner_jaxprs(node.equation)
 
     def run(*arrays: Array) -> Any:
         with float32.scope_of(body):
-            if not (scope := l2_scope(body)):
+            if not (scope := norms.call_of(body)) or scope.static["p"] != 2:
                 return Rewriter(_INLINING).run(body, *arrays)
             with jax.named_scope(scope):
                 return pooling.l2_norm(as_inexact(arrays[0]), scope.static["plan"])
 
-    return Replacement(equation.invars, run)
+    return Replacement(node.inputs, run)
 
 
-def _in_steps(equation: Any, producers: dict[Any, Any]) -> Replacement | str:
-    kind, plan = kind_of(equation), equation.params["plan"]
+def _in_steps(node: Node) -> Replacement | str:
+    kind, plan = kind_of(node.equation), node.params["plan"]
     if kind is Kind.MEAN:
-        return Replacement(equation.invars, jnp.divide)
+        return Replacement(node.inputs, jnp.divide)
     if kind is None or not isinstance(plan, FinishedSum):
         return "it is one step already"
-    plain = partial(equation.primitive.bind, plan=plan.plain, lowering=equation.params["lowering"])
-    return Replacement(equation.invars, partial(finishing.in_steps, kind, plan, plain, jnp.divide))
+    plain = partial(node.bind, plan=plan.plain)
+    return Replacement(node.inputs, partial(means.in_steps, kind, plan, plain, jnp.divide))
 
 
-def _average(equation: Any, producers: dict[Any, Any]) -> Replacement | str:
-    sums, divisor = equation.invars
-    source = producer(sums, producers, *NAMES)
-    if source is None or kind_of(source) is not Kind.WINDOW_SUM:
+def _average(node: Node) -> Replacement | str:
+    sums, divisor = node.inputs
+    source = sums.made_by(*NAMES)
+    if source is None or kind_of(source.equation) is not Kind.WINDOW_SUM:
         return "it divides no window sum"
     plan = source.params["plan"]
-    if not pooling.is_native(plan, sums.aval.dtype) or sums.aval != equation.outvars[0].aval:
+    if not pooling.is_native(plan, sums.aval.dtype) or sums.aval != node.aval:
         return "Core ML has no such pool"
-    return Replacement([*source.invars, divisor], partial(pooling.average, plan=plan))
+    return Replacement([*source.inputs, divisor], partial(pooling.average, plan=plan))
 
 
-def _primitive(equation: Any, producers: dict[Any, Any]) -> Replacement:
-    kind, plan = kind_of(equation), equation.params["plan"]
+def _primitive(node: Node) -> Replacement:
+    kind, plan = kind_of(node.equation), node.params["plan"]
     assert kind is not None
 
     def run(*arrays: Array) -> list[Array]:
@@ -91,16 +91,15 @@ def _primitive(equation: Any, producers: dict[Any, Any]) -> Replacement:
         if kind in _POOLING:
             results = _POOLING[kind](arrays[0], plan)
         elif kind in (Kind.CONV, Kind.INPUT_GRADIENT):
-            a, b = arrays
-            results = convolution.convolve(a, b, plan, Situation(kind, arrays, "apple", _TARGET))
+            results = convolution.convolve(problem(kind, plan, arrays, "apple", _TARGET), *arrays)
         else:
             results = choose(kind, plan, arrays, "apple", _TARGET).run(*arrays)
-        pairs = zip(jax.tree.leaves(results), equation.outvars)
+        pairs = zip(jax.tree.leaves(results), node.outputs)
         return [lax.convert_element_type(x, variable.aval.dtype) for x, variable in pairs]
 
-    return Replacement(equation.invars, run)
+    return Replacement(node.inputs, run)
 
 
-_INLINING: dict[str, Rule] = dict.fromkeys(_CALLS, _inline)
-_STEPS: dict[str, Rule] = dict.fromkeys(NAMES, _in_steps)
-_PRIMITIVES: dict[str, Rule] = {**dict.fromkeys(NAMES, _primitive), "div": _average}
+_INLINING: Rules = dict.fromkeys(_CALLS, _inline)
+_STEPS: Rules = dict.fromkeys(NAMES, _in_steps)
+_PRIMITIVES: Rules = {**dict.fromkeys(NAMES, _primitive), "div": _average}

@@ -8,38 +8,38 @@ import numpy as np
 from jax import Array, lax
 
 from jaxpool._arrays.dtypes import is_float
-from jaxpool._jax.rewriting import Replacement, Rule
 from jaxpool._plan.sizes import Shape, with_sizes
+from jaxpool._rewrite.graph import Node, Value
+from jaxpool._rewrite.rewriter import Replacement, Rules
 from jaxpool.apple._coreml.native import native
-from jaxpool.apple._coreml.patterns import is_zero, producer
 from jaxpool.apple._coreml.ranks import MOST_AXES
 
 
-def _relu(equation: Any, producers: dict[Any, Any]) -> Replacement | str:
+def _relu(node: Node) -> Replacement | str:
     """`where(x < 0, 0, x)`, which is how MPSCNN's neurons spell it."""
-    condition, x, *others = equation.invars
-    test = producer(condition, producers, "lt")
-    if not (test and test.invars[0] is x and is_float(x.aval.dtype) and x.aval.ndim <= MOST_AXES):
+    condition, x, *others = node.inputs
+    test = condition.made_by("lt")
+    if not (test and test.inputs[0] is x and is_float(x.aval.dtype) and x.aval.ndim <= MOST_AXES):
         return "it does not test the sign of what it keeps"
-    if not all(is_zero(atom, producers) for atom in (test.invars[1], *others)):
+    if not all(value.is_zero for value in (test.inputs[1], *others)):
         return "it is no ReLU"
     return Replacement([x], lambda x: native("relu", x.shape, {"x": x}))
 
 
-def _broadcast(equation: Any, producers: dict[Any, Any]) -> Replacement | str:
+def _broadcast(node: Node) -> Replacement | str:
     """`broadcast_against` adds a select between zeros, which serves only JAX's transformations."""
-    x, zeros = equation.invars
-    select = producer(zeros, producers, "select_n")
-    if not (select and all(is_zero(atom, producers) for atom in select.invars[1:])):
+    x, zeros = node.inputs
+    select = zeros.made_by("select_n")
+    if not (select and all(value.is_zero for value in select.inputs[1:])):
         return "it adds something"
-    return Replacement([x], lambda x: jnp.broadcast_to(x, equation.outvars[0].aval.shape))
+    return Replacement([x], lambda x: jnp.broadcast_to(x, node.aval.shape))
 
 
-def _select(equation: Any, producers: dict[Any, Any]) -> Replacement | str:
-    result = equation.outvars[0].aval
-    if len(equation.invars) != 3 or equation.invars[0].aval.dtype != bool or not result.ndim:
+def _select(node: Node) -> Replacement | str:
+    result = node.aval
+    if len(node.inputs) != 3 or node.inputs[0].aval.dtype != bool or not result.ndim:
         return "it is no select between two arrays"
-    atoms, shapes = zip(*(_before_broadcast(x, producers, result.ndim) for x in equation.invars))
+    values, shapes = zip(*(_before_broadcast(x, result.ndim) for x in node.inputs))
 
     def run(*arrays: Array) -> Array:
         condition, b, a = (_compact(x, shape) for x, shape in zip(arrays, shapes))
@@ -48,15 +48,15 @@ def _select(equation: Any, producers: dict[Any, Any]) -> Replacement | str:
             a = jnp.broadcast_to(a, result.shape)  # MIL may infer the shape without the condition
         return native("select", result.shape, {"a": a, "b": b, "cond": condition})
 
-    return Replacement(atoms, run)
+    return Replacement(values, run)
 
 
-def _before_broadcast(atom: Any, producers: dict[Any, Any], rank: int) -> tuple[Any, Shape]:
-    """What `atom` is a broadcast of, and the shape of that at `rank`."""
-    axes = list(range(atom.aval.ndim))
-    while source := producer(atom, producers, "broadcast_in_dim"):
-        atom, axes = source.invars[0], [axes[n] for n in source.params["broadcast_dimensions"]]
-    return atom, with_sizes((1,) * rank, dict(zip(axes, atom.aval.shape)))
+def _before_broadcast(value: Value, rank: int) -> tuple[Any, Shape]:
+    """What `value` is a broadcast of, and the shape of that at `rank`."""
+    axes = list(range(value.aval.ndim))
+    while source := value.made_by("broadcast_in_dim"):
+        value, axes = source.inputs[0], [axes[n] for n in source.params["broadcast_dimensions"]]
+    return value, with_sizes((1,) * rank, dict(zip(axes, value.aval.shape)))
 
 
 def _compact(x: Any, shape: Shape) -> Any:
@@ -70,5 +70,5 @@ def _compact(x: Any, shape: Shape) -> Any:
     return x
 
 
-FUSIONS: dict[str, Rule] = {"select_n": _relu, "jaxpool_add_broadcast": _broadcast}
-UNBROADCASTING: dict[str, Rule] = {"select_n": _select}
+FUSIONS: Rules = {"select_n": _relu, "jaxpool_add_broadcast": _broadcast}
+UNBROADCASTING: Rules = {"select_n": _select}

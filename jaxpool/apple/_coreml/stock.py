@@ -8,8 +8,9 @@ import numpy as np
 from jax import Array, lax
 
 from jaxpool._arrays.dtypes import is_float
-from jaxpool._jax.rewriting import Replacement, Rule
 from jaxpool._plan.sizes import around, with_sizes
+from jaxpool._rewrite.graph import Node
+from jaxpool._rewrite.rewriter import Replacement, Rules
 
 _ON_ANY_TYPE = (
     *("broadcast_in_dim", "concatenate", "reshape", "rev", "slice", "squeeze", "transpose"),
@@ -27,21 +28,21 @@ def _is_narrow(dtype: Any) -> bool:
     return bool(jnp.issubdtype(dtype, jnp.integer) and dtype.itemsize < 4)
 
 
-def _widened(equation: Any, producers: dict[Any, Any]) -> Replacement | str:
-    types = [atom.aval.dtype for atom in equation.invars]
+def _widened(node: Node) -> Replacement | str:
+    types = [value.aval.dtype for value in node.inputs]
     if not any(map(_is_narrow, types)):
         return "it has no narrow integers"
 
     def run(*arrays: Array) -> Any:
         wide = (computable(jnp.asarray(x, dtype)) for x, dtype in zip(arrays, types))
-        result = equation.primitive.bind(*wide, **equation.params)
-        return result.astype(equation.outvars[0].aval.dtype)
+        result = node.bind(*wide)
+        return result.astype(node.aval.dtype)
 
-    return Replacement(equation.invars, run)
+    return Replacement(node.inputs, run)
 
 
-def _pad(equation: Any, producers: dict[Any, Any]) -> Replacement:
-    return Replacement(equation.invars, partial(_padded, edges=equation.params["padding_config"]))
+def _pad(node: Node) -> Replacement:
+    return Replacement(node.inputs, partial(_padded, edges=node.params["padding_config"]))
 
 
 def _padded(x: Array, fill: Array, edges: Any) -> Array:
@@ -64,9 +65,9 @@ def _padded(x: Array, fill: Array, edges: Any) -> Array:
     return x
 
 
-def _barrier(equation: Any, producers: dict[Any, Any]) -> Replacement:
-    return Replacement(equation.invars, lambda *arrays: arrays)
+def _barrier(node: Node) -> Replacement:
+    return Replacement(node.inputs, lambda *arrays: arrays)
 
 
-REPAIRS: dict[str, Rule] = {"pad": _pad, "optimization_barrier": _barrier}
-WIDENING: dict[str, Rule] = dict.fromkeys(_ON_ANY_TYPE, _widened)
+REPAIRS: Rules = {"pad": _pad, "optimization_barrier": _barrier}
+WIDENING: Rules = dict.fromkeys(_ON_ANY_TYPE, _widened)

@@ -8,8 +8,8 @@ import pytest
 from jax import export
 
 import jaxpool as jp
+from jaxpool._backends.cuda import launcher as cuda
 from jaxpool._jax import custom_calls
-from jaxpool._kernels import cuda
 from tests.scale.meshes import mesh_of, split
 from tests.support.variants import allow_cuda_kernels
 

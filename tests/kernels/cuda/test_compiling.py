@@ -6,7 +6,7 @@ from itertools import cycle
 import jax
 import pytest
 
-from jaxpool._kernels import cuda
+from jaxpool._backends.cuda import launcher as cuda
 from tests.conformance import test_convolution, test_pooling
 from tests.conformance.comparisons import Pooling
 from tests.support.variants import allow_cuda_kernels

@@ -13,8 +13,8 @@ import numpy as np
 import pytest
 
 import jaxpool as jp
-from jaxpool._kernels import cuda
-from jaxpool._lowerings import cuda_kernels
+from jaxpool._backends.cuda import launcher as cuda
+from jaxpool._backends.cuda import sliding
 from tests.conformance.comparisons import ConvolutionCase
 from tests.support import reference
 from tests.support.arrays import assert_close, assert_equal, normal, sprinkled, whole
@@ -31,7 +31,7 @@ F32, BF16, F16 = np.float32, jnp.bfloat16, np.float16
 @pytest.fixture(autouse=True)
 def launched(monkeypatch):
     """The names of the kernels that the test has lowered. Strips are as long as on large arrays."""
-    monkeypatch.setattr(cuda_kernels, "_ENOUGH_THREADS", 0)
+    monkeypatch.setattr(sliding, "_ENOUGH_THREADS", 0)
     with lowering_of("cuda-kernels"), pytest.MonkeyPatch.context() as patch:
         names, call = [], cuda.call
         patch.setattr(cuda, "call", lambda k, *rest: names.append(k.name) or call(k, *rest))

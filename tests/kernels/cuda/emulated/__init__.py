@@ -9,7 +9,7 @@ from pathlib import Path
 import jax
 import numpy as np
 
-from jaxpool._kernels import cuda
+from jaxpool._backends.cuda import launcher as cuda
 
 _HERE = Path(__file__).parent
 _COMPILE = ["g++", "-std=c++17", "-w", "-fsanitize=address,undefined", "-fno-sanitize-recover=all"]

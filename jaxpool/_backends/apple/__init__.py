@@ -1,0 +1,1 @@
+"""Methods in the forms that Apple's GPU plugins accept."""

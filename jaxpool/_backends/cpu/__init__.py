@@ -1,0 +1,1 @@
+"""The C++ kernels in `src`, their loader, and the methods that call them."""

@@ -1,0 +1,225 @@
+// Any convolution as GEMMs of patches and weights.
+//
+// Each job packs its own operands, in blocks that fit the second-level cache, so jobs share
+// nothing and no array is copied whole.
+
+#include "conv/im2col.h"
+#include "conv/weights.h"
+#include "kernels.h"
+
+namespace jaxpool {
+namespace {
+
+constexpr Index kDepth = 384, kRowUnit = 24;
+
+// One group's share of a job's columns.
+struct Columns {
+  Range groups, panels;
+};
+
+// Cuts groups and panels into at least `wanted` shares, as far as they go.
+class ColumnShares {
+ public:
+  ColumnShares(Index groups, Index panels, Index wanted)
+      : groups_(groups),
+        panels_(panels),
+        by_group_(std::min(groups, wanted)),
+        by_panel_(std::min(panels, ceil_div(wanted, by_group_))) {}
+
+  Index count() const { return by_group_ * by_panel_; }
+  Columns operator[](Index n) const {
+    return {share(groups_, by_group_, n / by_panel_), share(panels_, by_panel_, n % by_panel_)};
+  }
+
+ private:
+  Index groups_, panels_, by_group_, by_panel_;
+};
+
+Workers sized_for(const Workers& workers, const Convolution& c) {
+  return workers.sized_for(c.products() / std::min({c.inputs, c.outputs, kLanes}));
+}
+
+// One job's weights, as panels for each chunk of the depth. All are packed up front if they fit the
+// cache, and otherwise each when it is asked for.
+class PackedWeights {
+ public:
+  PackedWeights(const PhaseGrid& grid, const Weights& w, Columns columns)
+      : panels(w.to),
+        grid_(grid),
+        w_(w),
+        columns_(columns),
+        depth_(grid.steps() * w.from),
+        unit_(chunk_unit(w.from)),
+        chunks_(std::max<Index>(ceil_div(ceil_div(depth_, unit_), kDepth / unit_), 1)),
+        count_(chunks_ * columns.groups.size() * columns.panels.size()),
+        panel_size_(chunk(0).size() * panel_step(panels[0].size())),
+        memory_(panel_size_ * (are_resident() ? count_ : 1)) {
+    if (!are_resident()) return;
+    float* to = memory_.data();
+    for (Index n = 0; n < chunks_; ++n) {
+      for (Index group = columns.groups.begin; group < columns.groups.end; ++group) {
+        for (Index p = columns.panels.begin; p < columns.panels.end; ++p, to += panel_size_)
+          pack(chunk(n), group, panels[p], to);
+      }
+    }
+  }
+
+  bool are_resident() const { return count_ * panel_size_ <= kResidentFloats; }
+  Index chunks() const { return chunks_; }
+  Range chunk(Index n) const { return share(depth_, chunks_, n, unit_); }
+
+  const float* panel(Index n, Index group, Index p) const {
+    if (!are_resident()) return pack(chunk(n), group, panels[p], memory_.data()), memory_.data();
+    const Index row = n * columns_.groups.size() + group - columns_.groups.begin;
+    return memory_.data() +
+           (row * columns_.panels.size() + p - columns_.panels.begin) * panel_size_;
+  }
+
+  const PanelSplit panels;
+
+ private:
+  static constexpr Index kResidentFloats = 80 << 10;
+
+  // Chunks of whole steps make a panel one rectangle of the weights.
+  static Index chunk_unit(Index channels) {
+    const Index part = channels / ceil_div(channels, kDepth);
+    return channels <= kDepth || part % kLanes == 0 ? part : kLanes;
+  }
+
+  void pack(Range depth, Index group, Range targets, float* to) const {
+    for (Index at = depth.begin; at < depth.end;) {
+      const Index step = quotient(at, w_.from), first = at - step * w_.from;
+      const Range sources{first, std::min(w_.from, first + depth.end - at)};
+      w_.pack(grid_.tap(step), group, sources, targets, to);
+      at += sources.size(), to += sources.size() * panel_step(targets.size());
+    }
+  }
+
+  const PhaseGrid& grid_;
+  const Weights& w_;
+  Columns columns_;
+  Index depth_, unit_, chunks_, count_, panel_size_;
+  Scratch memory_;
+};
+
+// Beside resident weights, small blocks of targets keep the patches close at hand. Other weights
+// are packed for each block, which must be large to repay that.
+constexpr Index kSmallBlock = 24, kLargeBlock = 240;
+
+void convolve_targets(const PhaseGrid& grid, Index groups, const Weights& w, Columns columns,
+                      Range targets, const float* from, Output to) {
+  const PackedWeights packed(grid, w, columns);
+  Im2col im2col(grid, groups, w.from, groups * w.to);
+  const Index blocks = ceil_div(targets.size(), packed.are_resident() ? kSmallBlock : kLargeBlock);
+  const Index longest = share(targets.size(), blocks, 0, kRowUnit).size();
+  const Scratch buffer(Im2col::block_size(longest, packed.chunk(0).size()));
+  for (Index block = 0; block < blocks; ++block) {
+    const Range rows = share(targets.size(), blocks, block, kRowUnit);
+    im2col.choose_targets({targets.begin + rows.begin, targets.begin + rows.end});
+    for (Index n = 0; n < packed.chunks(); ++n) {
+      const Range depth = packed.chunk(n);
+      im2col.choose_depth(depth);
+      for (Index group = columns.groups.begin; group < columns.groups.end; ++group) {
+        const Lhs lhs = im2col.block(from, group, buffer.data());
+        for (Index p = columns.panels.begin; p < columns.panels.end; ++p) {
+          const Range some = packed.panels[p];
+          gemm(lhs, packed.panel(n, group, p), im2col.targets(to.from(group * w.to + some.begin)),
+               {rows.size(), depth.size(), some.size()}, n > 0);
+        }
+      }
+    }
+  }
+}
+
+void convolve(const Workers& all, const Convolution& c, Direction direction, const float* from,
+              const float* weights, float* to) {
+  const Workers workers = sized_for(all, c);
+  const ImageMap maps(c.axes, direction);
+  const Weights w(c, direction, weights);
+  const Index grids = PhaseGrid::count(maps), wanted = ceil_div(workers.balanced_jobs(), grids);
+  // The grids of one part read the same sources, so they follow each other, and parts are short.
+  const Index blocks = ceil_div(PhaseGrid(maps, c.batch, 0).size(), kLargeBlock);
+  const Index fewest = std::min(blocks, std::max(2 * wanted, grids > 1 ? blocks / 2 : 1));
+  const ColumnShares shares(c.groups, PanelSplit(w.to).count, ceil_div(wanted / 2 + 1, fewest));
+  const Index parts = workers.evened(fewest, grids * shares.count());
+  workers.run(parts * grids * shares.count(), [&](Index job) {
+    const PhaseGrid grid(maps, c.batch, job / shares.count() % grids);
+    const Range targets = share(grid.size(), parts, job / shares.count() / grids, kRowUnit);
+    if (targets.size() > 0)
+      convolve_targets(grid, c.groups, w, shares[job % shares.count()], targets, from, {to});
+  });
+}
+
+// A weight gradient sums over this many targets at a time, into at most this many panels.
+constexpr Index kSummed = 96, kSummedPanels = 4;
+
+// Rows `depth` of the weights' gradient, summed over `targets`: the patches transposed, times the
+// output's gradient.
+void correlate(const Convolution& c, const PhaseGrid& grid, Range targets, Range depth,
+               Columns columns, const float* input, const float* gradient, float* weights) {
+  const Index row = c.groups * c.outputs, blocks = ceil_div(targets.size(), kSummed);
+  const PanelSplit panels(c.outputs);
+  const Index products = columns.groups.size() * columns.panels.size();
+  const Index step = panel_step(panels[0].size()), sums_size = depth.size() * step;
+  // Rows of the weights are often a power of two apart, and would not stay in cache.
+  const Scratch buffer(Im2col::block_size(kSummed, depth.size())), panel(kSummed * step),
+      sums(products * sums_size);
+  Im2col im2col(grid, c.groups, c.inputs, row,
+                /*always_copies=*/c.groups * c.inputs % 128 == 0);
+  im2col.choose_depth(depth);
+  auto panel_of = [&](Index number) {
+    const Index group = columns.groups.begin + number / columns.panels.size();
+    const Range range = panels[columns.panels.begin + number % columns.panels.size()];
+    return Range{group * c.outputs + range.begin, group * c.outputs + range.end};
+  };
+  for (Index block = 0; block < blocks; ++block) {
+    const Range some = share(targets.size(), blocks, block);
+    const Index first = targets.begin + some.begin, count = some.size();
+    im2col.choose_targets({first, first + count});
+    Lhs lhs{};
+    for (Index n = 0; n < products; ++n) {
+      const Range range = panel_of(n);
+      if (n % columns.panels.size() == 0)
+        lhs = im2col.block(input, range.begin / c.outputs, buffer.data());
+      pack_panel(gradient + first * row + range.begin, row, 1, count, range.size(), panel.data());
+      gemm({lhs.data, 1, lhs.row_step}, panel.data(), {sums.data() + n * sums_size, step},
+           {depth.size(), count, range.size()}, block > 0);
+    }
+  }
+  for (Index k = 0; k < depth.size(); ++k) {
+    for (Index n = 0; n < products; ++n) {
+      const Range range = panel_of(n);
+      std::copy_n(sums.data() + n * sums_size + k * step, range.size(),
+                  weights + (depth.begin + k) * row + range.begin);
+    }
+  }
+}
+
+void weight_gradient(const Workers& all, const Convolution& c, const float* input,
+                     const float* gradient, float* weights) {
+  const Workers workers = sized_for(all, c);
+  const ImageMap maps(c.axes, Direction::kForward);
+  const PhaseGrid grid(maps, c.batch, 0);
+  const Index depth = maps.taps() * c.inputs, chunks = ceil_div(depth, kDepth);
+  const Index panels = PanelSplit(c.outputs).count,
+              wanted = ceil_div(workers.balanced_jobs(), chunks);
+  const Index least = ceil_div(c.groups * panel_step(c.outputs), kSummedPanels * kPanel);
+  // Cutting the targets repeats no copying, but needs partial sums, so it is done only for threads.
+  const Index fewest = std::clamp<Index>(grid.size() / (4 * kSummed), 1, ceil_div(wanted, least));
+  const ColumnShares shares(c.groups, panels, std::max(least, ceil_div(wanted, fewest)));
+  const Index parts = workers.evened(fewest, chunks * shares.count());
+  const PartialSums sums(weights, c.weights(), parts);
+  workers.run(parts * chunks * shares.count(), [&](Index job) {
+    const Index part = job / shares.count() / chunks;
+    correlate(c, grid, share(grid.size(), parts, part),
+              share(depth, chunks, job / shares.count() % chunks, kRowUnit),
+              shares[job % shares.count()], input, gradient, sums.part(part));
+  });
+  sums.add_up(workers);
+}
+
+}  // namespace
+
+const Algorithm kDirect{[](const Convolution& c) { return !c.planes; }, convolve, weight_gradient};
+
+}  // namespace jaxpool

@@ -1,0 +1,134 @@
+#include "conv/im2col.h"
+
+namespace jaxpool {
+
+PhaseGrid::PhaseGrid(const ImageMap& maps, Index batch, Index phase)
+    : maps_(maps),
+      batch_(batch),
+      phase_z_(phase / maps.x.phases() / maps.y.phases()),
+      phase_y_(phase / maps.x.phases() % maps.y.phases()),
+      phase_x_(phase % maps.x.phases()),
+      z_(maps.z.by_phase[phase_z_]),
+      y_(maps.y.by_phase[phase_y_]),
+      x_(maps.x.by_phase[phase_x_]) {}
+
+Im2col::Im2col(const PhaseGrid& grid, Index groups, Index channels, Index target_channels,
+               bool always_copies)
+    : grid_(grid),
+      channels_(channels),
+      source_channels_(groups * channels),
+      target_channels_(target_channels),
+      is_pointwise_(!always_copies),
+      is_in_order_(PhaseGrid::count(grid.maps_) == 1) {
+  for (const AffineMap* w : {&grid.z_, &grid.y_, &grid.x_}) {
+    is_pointwise_ &= w->steps == 1 && w->start == 0 && w->stride == 1 && w->count == w->sources;
+  }
+}
+
+void Im2col::choose_targets(Range targets) {
+  targets_ = targets;
+  if (is_pointwise_ && is_in_order_) return;
+  corners_.resize(targets.size());
+  target_offsets_.resize(targets.size());
+  const ImageMap& r = grid_.maps_;
+  const AffineMap &z = grid_.z_, &y = grid_.y_, &x = grid_.x_;
+  for (Index n = 0; n < targets.size();) {
+    const Index row = (targets.begin + n) / x.count, image = row / y.count / z.count;
+    const Index i = row / y.count % z.count, j = row % y.count;
+    const Index source_row = (image * z.sources + z.source(i)) * y.sources + y.source(j);
+    const Index slice = image * r.z.targets + i * r.z.phases() + grid_.phase_z_;
+    const Index target_row = slice * r.y.targets + j * r.y.phases() + grid_.phase_y_;
+    const bool is_inside = z.is_inside(i) && y.is_inside(j);
+    for (Index k = (targets.begin + n) % x.count; k < x.count && n < targets.size(); ++k, ++n) {
+      const Index source = source_row * x.sources + x.source(k);
+      const Index target = target_row * r.x.targets + k * r.x.phases() + grid_.phase_x_;
+      corners_[n] = {z.source(i), y.source(j), x.source(k), source * source_channels_,
+                     is_inside && x.is_inside(k)};
+      target_offsets_[n] = target * target_channels_;
+    }
+  }
+}
+
+Im2col::Piece Im2col::piece_at(Index at, Range depth) const {
+  const AffineMap &z = grid_.z_, &y = grid_.y_, &x = grid_.x_;
+  const Index step = at / channels_, channel = at % channels_;
+  const Index i = step / x.steps / y.steps, j = step / x.steps % y.steps, k = step % x.steps;
+  const Index deep = i * z.dilation, down = j * y.dilation, across = k * x.dilation;
+  const Index offset =
+      ((deep * y.sources + down) * x.sources + across) * source_channels_ + channel;
+  const Range channels{channel, std::min(channels_, channel + depth.end - at)};
+  return {deep, down, across, offset, at - depth.begin, channels};
+}
+
+void Im2col::choose_depth(Range depth) {
+  if (depth.begin == depth_.begin && depth.end == depth_.end) return;
+  depth_ = depth;
+  pieces_.clear();
+  merged_pieces_.clear();
+  for (Index at = depth.begin; at < depth.end; at += pieces_.back().channels.size()) {
+    const Piece& p = pieces_.emplace_back(piece_at(at, depth));
+    Piece* const last = merged_pieces_.empty() ? nullptr : &merged_pieces_.back();
+    if (last && last->offset + last->channels.size() == p.offset) {
+      last->channels.end += p.channels.size();
+    } else {
+      merged_pieces_.push_back(p);
+    }
+  }
+}
+
+Output Im2col::targets(Output array) const {
+  if (is_in_order_) return array.from(targets_.begin * target_channels_, target_channels_);
+  return array.from(0, 0, target_offsets_.data());
+}
+
+// Calls `real(source offset, buffer offset, count)` or `padding(buffer offset, count)`, in order.
+template <class Real, class Padding>
+JAXPOOL_INLINE void Im2col::for_each_piece(Real&& real, Padding&& padding) const {
+  const AffineMap z = grid_.z_, y = grid_.y_, x = grid_.x_;
+  const Index step = row_step(depth_.size());
+  const Piece *const merged = merged_pieces_.data(), *const merged_end =
+                                                         merged + merged_pieces_.size();
+  Index row = 0;
+  for (const Corner& c : corners_) {
+    const Index offset = c.offset;
+    if (c.is_inside) {
+      for (const Piece* p = merged; p != merged_end; ++p)
+        real(offset + p->offset, row + p->depth, p->channels.size());
+    } else {
+      for (const Piece& p : pieces_) {
+        const bool is_real = z.holds(c.z + p.z) && y.holds(c.y + p.y) && x.holds(c.x + p.x);
+        is_real ? real(offset + p.offset, row + p.depth, p.channels.size())
+                : padding(row + p.depth, p.channels.size());
+      }
+    }
+    row += step;
+  }
+}
+
+Lhs Im2col::block(const float* sources, Index group, float* buffer) const {
+  sources += group * channels_;
+  if (is_pointwise_) {
+    return {sources + targets_.begin * source_channels_ + depth_.begin, source_channels_, 1};
+  }
+  // Each piece overwrites the zeros that filled up the last vector of the one before.
+  for_each_piece([=](Index from, Index to,
+                     Index count) { copy_to_vectors(sources + from, buffer + to, count); },
+                 [=](Index to, Index count) {
+                   for (Index n = 0; n < count; keep_in_register(n += kLanes))
+                     store(buffer + to + n, Floats{});
+                 });
+  return {buffer, row_step(depth_.size()), 1};
+}
+
+void Im2col::add_back(const float* buffer, Index group, float* sources) const {
+  sources += group * channels_;
+  auto add = [=](Index to, Index from, Index count) {
+    for (Index n = 0; n < count; n += kLanes) {
+      const Lanes lanes(count - n);
+      lanes.store(sources + to + n, lanes.load(sources + to + n) + lanes.load(buffer + from + n));
+    }
+  };
+  for_each_piece(add, [](Index, Index) {});
+}
+
+}  // namespace jaxpool

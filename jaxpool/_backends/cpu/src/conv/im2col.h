@@ -1,0 +1,85 @@
+// The left-hand side of a direct convolution: a row for each target, with all that its window
+// reads.
+#pragma once
+
+#include "gemm/gemm.h"
+
+namespace jaxpool {
+
+// The targets of one phase along each axis, in every image, numbered in storage order.
+class PhaseGrid {
+ public:
+  PhaseGrid(const ImageMap& maps, Index batch, Index phase);
+
+  static Index count(const ImageMap& r) { return r.z.phases() * r.y.phases() * r.x.phases(); }
+
+  Index size() const { return batch_ * z_.count * y_.count * x_.count; }
+  Index steps() const { return z_.steps * y_.steps * x_.steps; }
+
+  // The tap of the window through which a step reads.
+  Index tap(Index step) const {
+    const Index row =
+        z_.tap(step / x_.steps / y_.steps) * maps_.y.window + y_.tap(step / x_.steps % y_.steps);
+    return row * maps_.x.window + x_.tap(step % x_.steps);
+  }
+
+ private:
+  friend class Im2col;
+
+  const ImageMap& maps_;
+  Index batch_, phase_z_, phase_y_, phase_x_;
+  const AffineMap &z_, &y_, &x_;
+};
+
+// Patches are copied a block at a time, for a cache-sized run of targets and of the depth. The
+// depth runs over the steps of the window, and within each over one group's channels.
+class Im2col {
+ public:
+  // Sources have `groups * channels` channels, and targets `target_channels` in all.
+  Im2col(const PhaseGrid&, Index groups, Index channels, Index target_channels,
+         bool always_copies = false);
+
+  void choose_targets(Range);
+  void choose_depth(Range);
+
+  // Where the chosen targets lie in an array of them.
+  Output targets(Output array) const;
+
+  // With a vector to spare.
+  static Index row_step(Index depth) { return odd_lines(depth + kLanes - 1); }
+
+  // How many floats `block` needs.
+  static Index block_size(Index targets, Index depth) { return targets * row_step(depth); }
+
+  // The chosen block of one group: copied into `buffer`, unless the sources already are one.
+  Lhs block(const float* sources, Index group, float* buffer) const;
+
+  // The transpose of `block`: adds a buffer's patches to the sources.
+  void add_back(const float* buffer, Index group, float* sources) const;
+
+ private:
+  // Some channels at one step, which start at `depth` within the block.
+  struct Piece {
+    Index z, y, x, offset, depth;
+    Range channels;
+  };
+
+  struct Corner {
+    Index z, y, x, offset;
+    bool is_inside;
+  };
+
+  Piece piece_at(Index at, Range depth) const;
+  template <class Real, class Padding>
+  void for_each_piece(Real&&, Padding&&) const;
+
+  const PhaseGrid& grid_;
+  Index channels_, source_channels_, target_channels_;
+  bool is_pointwise_, is_in_order_;
+  Range targets_{}, depth_{};
+  std::vector<Corner> corners_;
+  std::vector<Index> target_offsets_;
+  std::vector<Piece> pieces_, merged_pieces_;
+};
+
+}  // namespace jaxpool

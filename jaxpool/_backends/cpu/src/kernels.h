@@ -1,0 +1,71 @@
+// The kernels, on plain pointers. They know nothing of XLA, and check nothing.
+#pragma once
+
+#include "runtime/geometry.h"
+#include "runtime/workers.h"
+
+namespace jaxpool {
+
+// Arrays are (batch, pixels, channels), or as `planes` (batch, channels, pixels).
+struct Images {
+  Axes axes;
+  Index batch;
+  bool planes;
+};
+
+struct Pooling : Images {
+  Index channels;
+};
+
+// Window sums, or backward their transpose.
+void sum_windows(const Workers&, const Pooling&, Direction, const float* from, float* to);
+
+// Maxima or minima. `taps`, unless null, gets the number of each window's winning tap: the first
+// NaN, or else the first of the best. Windows may have up to 255 taps then.
+void find_extremes(const Workers&, const Pooling&, bool smallest, const float* input,
+                   float* extremes, uint8_t* taps);
+
+// Adds each output's gradient to the input that its winning tap reads.
+void scatter_to_winners(const Workers&, const Pooling&, const float* gradient, const uint8_t* taps,
+                        float* result);
+
+// `inputs` and `outputs` count one group's channels. Weights are (taps, inputs, groups * outputs).
+struct Convolution : Images {
+  Index groups, inputs, outputs;
+
+  Index weights() const { return product(axes, &Axis::window) * inputs * groups * outputs; }
+  double products() const { return double(batch) * product(axes, &Axis::outputs) * weights(); }
+  // The work of an algorithm with few products for each input, where moving one costs about eight.
+  double products_and_moves() const {
+    return products() + 8 * (double(batch) * product(axes, &Axis::size) * groups * inputs);
+  }
+};
+
+// A way to compute the three forms of a convolution. `convolve` gives the output from the input,
+// or backward the input's gradient from the output's.
+struct Algorithm {
+  bool (*accepts)(const Convolution&);
+  void (*convolve)(const Workers&, const Convolution&, Direction, const float* from,
+                   const float* weights, float* to);
+  void (*weight_gradient)(const Workers&, const Convolution&, const float* input,
+                          const float* gradient, float* weights);
+};
+
+// Groups that fit a vector. They may be planes if they are depthwise.
+extern const Algorithm kSmallGroups;
+// Few channels and long rows, in either layout.
+extern const Algorithm kFilter;
+// Planes, with a window of one pixel.
+extern const Algorithm kPointwise;
+// Any convolution with channels last, as matrix products.
+extern const Algorithm kDirect;
+// As that, but with an input gradient for few input channels.
+extern const Algorithm kScattering;
+// 3x3 windows at stride 1, with a quarter of the products.
+extern const Algorithm kWinograd;
+
+// (batch, rows, columns) to (batch, columns, rows).
+void transpose_all(const Workers&, Index batch, Index rows, Index columns, const float* from,
+                   float* to);
+
+}  // namespace jaxpool

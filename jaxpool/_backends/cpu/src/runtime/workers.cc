@@ -1,0 +1,110 @@
+#include "runtime/workers.h"
+
+#include <atomic>
+#include <cfenv>
+#include <new>
+#include <thread>
+#include <utility>
+
+namespace jaxpool {
+namespace {
+
+constexpr double kOperationsPerThread = 30000;
+constexpr std::align_val_t kAlignment{64};
+
+#if defined(__SANITIZE_ADDRESS__)  // so that it sees each block's true end
+constexpr Index kLargestKeptBlock = -1;
+#else
+constexpr Index kLargestKeptBlock = Index(4) << 20;
+#endif
+
+// Scratch is nested, so the block at each depth tends to be asked for the same job again.
+thread_local std::array<Scratch::Block, 4> kept_blocks;
+thread_local size_t depth = 0;
+
+// Outlives `Workers::run`, for tasks that start when all is done.
+struct Progress {
+  std::atomic<Index> next{0}, done{0};
+  std::atomic<bool> out_of_memory{false};
+  Index jobs;
+  const std::function<void(Index)>* job;
+  std::fenv_t environment;
+
+  void work() {
+    for (Index n; (n = next++) < jobs; ++done) {
+      try {
+        if (!out_of_memory) (*job)(n);
+      } catch (const std::bad_alloc&) {
+        out_of_memory = true;
+      }
+    }
+  }
+
+  // XLA flushes subnormals on the calling thread. Results must not depend on who takes a job.
+  void help() {
+    std::fenv_t own;
+    std::fegetenv(&own);
+    std::fesetenv(&environment);
+    work();
+    std::fesetenv(&own);
+  }
+};
+
+}  // namespace
+
+Workers Workers::sized_for(double operations) const {
+  return {Index(std::min<double>(threads_, operations / kOperationsPerThread)), schedule_};
+}
+
+void Workers::run(Index jobs, const std::function<void(Index)>& job) const {
+  const auto progress = std::make_shared<Progress>();
+  progress->jobs = jobs;
+  progress->job = &job;
+  std::fegetenv(&progress->environment);
+  try {
+    for (Index n = 1; n < std::min(jobs, threads_); ++n) {
+      schedule_([progress] { progress->help(); });
+    }
+  } catch (const std::bad_alloc&) {
+    progress->out_of_memory = true;
+  }
+  progress->work();
+  while (progress->done < jobs) std::this_thread::yield();
+  if (progress->out_of_memory) throw std::bad_alloc();
+}
+
+void Workers::run_ranges(Index total, const std::function<void(Range)>& job) const {
+  const Index jobs = std::min(total, threads_ == 1 ? 1 : 2 * balanced_jobs());
+  run(jobs, [&](Index n) { job(share(total, jobs, n)); });
+}
+
+void Scratch::Block::Free::operator()(float* floats) const { operator delete(floats, kAlignment); }
+
+Scratch::Scratch(Index floats) {
+  if (depth < kept_blocks.size() && floats <= kLargestKeptBlock) {
+    block_ = std::exchange(kept_blocks[depth], {});
+  }
+  if (block_.size < floats) {
+    block_.floats.reset(static_cast<float*>(operator new(floats * sizeof(float), kAlignment)));
+    block_.size = floats;
+  }
+  ++depth;
+}
+
+Scratch::~Scratch() {
+  if (--depth < kept_blocks.size() && block_.size <= kLargestKeptBlock) {
+    kept_blocks[depth] = std::move(block_);
+  }
+}
+
+void PartialSums::add_up(const Workers& workers) const {
+  if (parts_ == 1) return;
+  workers.sized_for(double(size_) * parts_ / 4).run_ranges(size_, [&](Range range) {
+    for (Index n = 1; n < parts_; ++n) {
+      const float* addend = part(n);
+      for (Index i = range.begin; i < range.end; ++i) total_[i] += addend[i];
+    }
+  });
+}
+
+}  // namespace jaxpool

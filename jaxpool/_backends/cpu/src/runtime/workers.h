@@ -1,0 +1,84 @@
+// Running jobs on a borrowed thread pool, and memory for them to work in.
+#pragma once
+
+#include <functional>
+#include <memory>
+
+#include "runtime/geometry.h"
+
+namespace jaxpool {
+
+class Workers {
+ public:
+  using Schedule = std::function<void(std::function<void()>)>;
+
+  Workers(Index threads, Schedule schedule)
+      : threads_(std::max<Index>(threads, 1)), schedule_(std::move(schedule)) {}
+
+  Index threads() const { return threads_; }
+
+  // Only as many as are worth waking for this many vector operations.
+  Workers sized_for(double operations) const;
+
+  // How many jobs even out the threads' loads.
+  Index balanced_jobs() const { return threads_ == 1 ? 1 : 4 * threads_; }
+
+  // `parts`, or a few more so that, with `jobs_each`, no thread idles in the last round.
+  Index evened(Index parts, Index jobs_each) const {
+    const Index more = round_up(parts, threads_ / std::gcd(threads_, jobs_each));
+    return 2 * more <= 3 * parts ? more : parts;
+  }
+
+  // Calls `job` with 0 to `jobs` - 1, and throws std::bad_alloc if one of the calls did. The
+  // calling thread takes jobs too, so nothing ever waits for a task that has not started.
+  void run(Index jobs, const std::function<void(Index)>& job) const;
+
+  // Calls `job` with runs that cover 0 to `total`.
+  void run_ranges(Index total, const std::function<void(Range)>& job) const;
+
+ private:
+  Index threads_;
+  Schedule schedule_;
+};
+
+// Uninitialized, aligned floats. Each thread keeps a few small blocks, since touching fresh pages
+// takes longer than a small convolution.
+class Scratch {
+ public:
+  explicit Scratch(Index floats);
+  ~Scratch();
+  Scratch(const Scratch&) = delete;
+  Scratch& operator=(const Scratch&) = delete;
+
+  float* data() const { return block_.floats.get(); }
+
+  struct Block {
+    struct Free {
+      void operator()(float* floats) const;
+    };
+    std::unique_ptr<float, Free> floats;
+    Index size = 0;
+  };
+
+ private:
+  Block block_;
+};
+
+// An array that is the sum of `parts` arrays, which are added in one order whoever filled them.
+class PartialSums {
+ public:
+  PartialSums(float* total, Index size, Index parts)
+      : total_(total), size_(size), parts_(parts), others_((parts - 1) * stride()) {}
+
+  float* part(Index n) const { return n == 0 ? total_ : others_.data() + (n - 1) * stride(); }
+  void add_up(const Workers& workers) const;
+
+ private:
+  Index stride() const { return round_up(size_, 16); }
+
+  float* total_;
+  Index size_, parts_;
+  Scratch others_;
+};
+
+}  // namespace jaxpool

@@ -1,0 +1,1 @@
+"""Methods in standard StableHLO, by operation, and the steps that they share."""

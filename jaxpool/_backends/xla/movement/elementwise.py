@@ -1,0 +1,35 @@
+"""Adding, dividing, and rounding to float16 and back."""
+
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, lax
+
+from jaxpool._backends.method import Method, Need, Problem
+from jaxpool._backends.xla.reducing import mean
+from jaxpool._plan.kinds import Kind
+
+
+def _across_barrier(_: Problem, x: Array) -> Array:
+    """On CUDA, XLA deletes a pair of casts that have nothing between them."""
+    half: Array = lax.optimization_barrier(x.astype(np.float16))
+    return half.astype(x.dtype)
+
+
+def across_magnitude(x: Array) -> Array:
+    """Apple's plugins must not get a barrier, and their form may be exported for CUDA too."""
+    return jnp.abs(x.astype(np.float16)).astype(x.dtype) * jnp.sign(x)
+
+
+def _mean(p: Problem, sums: Array, counts: Array) -> Array:
+    return sums / counts if p.target.is_stock else mean(sums, counts, p.flags)
+
+
+_ROUND = Kind.ROUND_TO_HALF
+# By the real platform, whatever the lowering.
+_BARRIERS = Need(lambda p: p.target.family != "apple", "Apple's plugins mishandle barriers")
+METHODS = (
+    Method("add", "elementwise", lambda _, a, b: jnp.add(a, b), Kind.ADD_BROADCAST),
+    Method("divide", "elementwise", _mean, Kind.MEAN),
+    Method("casts around a barrier", "XLA would delete them", _across_barrier, _ROUND, _BARRIERS),
+    Method("casts", "they need no barrier", lambda _, x: across_magnitude(x), _ROUND),
+)

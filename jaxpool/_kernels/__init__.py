@@ -1,1 +1,0 @@
-"""Compiled kernels. They only make jaxpool faster: everything works without them."""

@@ -1,1 +1,0 @@
-"""Methods, which take a plan and arrays and give arrays, and the tables that choose among them."""

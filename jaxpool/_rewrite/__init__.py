@@ -1,0 +1,1 @@
+"""Traced programs as graphs, and running them with rules applied."""

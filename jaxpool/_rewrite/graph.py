@@ -1,0 +1,99 @@
+"""A traced program, in which each value knows what computes it and what reads it."""
+
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from jaxpool._jax import jaxprs
+
+_KEEPING_ZERO = ("convert_element_type", "broadcast_in_dim", "pvary", "pbroadcast", "reshard")
+
+
+@dataclass(eq=False)
+class Value:
+    """A `literal` has no `producer`, nor has an input. None among `consumers` is the caller."""
+
+    aval: Any
+    literal: Any = None
+    producer: "Node | None" = None
+    consumers: list["Node | None"] = field(default_factory=list)
+
+    def made_by(self, *names: str) -> "Node | None":
+        return self.producer if self.producer and self.producer.name in names else None
+
+    @property
+    def is_zero(self) -> bool:
+        if source := self.made_by(*_KEEPING_ZERO):
+            return source.inputs[0].is_zero
+        return self.literal is not None and not np.any(self.literal)
+
+
+@dataclass(eq=False)
+class Node:
+    """An equation. It lies in a body of its `parent`."""
+
+    equation: Any
+    inputs: list[Value]
+    outputs: list[Value]
+    parent: "Node | None"
+
+    @property
+    def name(self) -> str:
+        return jaxprs.name_of(self.equation)
+
+    @property
+    def params(self) -> Any:
+        return self.equation.params
+
+    @property
+    def aval(self) -> Any:
+        return self.outputs[0].aval
+
+    @property
+    def parents(self) -> tuple["Node", ...]:
+        return (*self.parent.parents, self.parent) if self.parent else ()
+
+    @property
+    def scope(self) -> list[str]:
+        return [name for node in (*self.parents, self) for name in jaxprs.scopes(node.equation)]
+
+    @property
+    def times(self) -> Any:
+        """The product of the lengths of the scans around it."""
+        return math.prod(jaxprs.scan_length(parent.equation) for parent in self.parents)
+
+    def bind(self, *arrays: Any, **changes: Any) -> Any:
+        return self.equation.primitive.bind(*arrays, **self.params | changes)
+
+
+class Graph:
+    """One level of a program. Its `inputs` start with the constants."""
+
+    def __init__(self, jaxpr: Any, parent: Node | None = None) -> None:
+        jaxpr = jaxprs.opened(jaxpr)
+        values = {x: Value(x.aval) for x in (*jaxpr.constvars, *jaxpr.invars)}
+        self.inputs, self.nodes = list(values.values()), list[Node]()
+
+        def read(atoms: Any, consumer: Node | None) -> list[Value]:
+            found = [Value(x.aval, x.val) if jaxprs.is_literal(x) else values[x] for x in atoms]
+            for value in found:
+                value.consumers.append(consumer)
+            return found
+
+        for equation in jaxpr.eqns:
+            self.nodes.append(node := Node(equation, [], [], parent))
+            node.inputs = read(equation.invars, node)
+            node.outputs = [Value(x.aval, producer=node) for x in equation.outvars]
+            values.update(zip(equation.outvars, node.outputs))
+        self.outputs = read(jaxpr.outvars, None)
+
+
+def walk(jaxpr: Any, parent: Node | None = None) -> Iterator[Node]:
+    """Every node, at any depth, in program order."""
+    for node in Graph(jaxpr, parent).nodes:
+        yield node
+        for body in jaxprs.inner_jaxprs(node.equation):
+            yield from walk(body, node)
