@@ -40,7 +40,7 @@ find_package(Python REQUIRED COMPONENTS Interpreter)
 execute_process(
   COMMAND ${Python_EXECUTABLE} -c "import jaxlib; print(jaxlib.__path__[0], end='')"
   OUTPUT_VARIABLE jaxlib)
-add_library(handlers OBJECT ${folder}/src/handlers.cc)
+add_library(handlers OBJECT ${folder}/src/ffi.cc)
 target_include_directories(handlers SYSTEM PRIVATE ${jaxlib}/include)
 set_target_properties(handlers PROPERTIES POSITION_INDEPENDENT_CODE ON)
 

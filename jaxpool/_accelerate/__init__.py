@@ -10,7 +10,6 @@ import jax
 import numpy as np
 
 from jaxpool._accelerate.programs import Programs
-from jaxpool._accelerate.rules import rules
 from jaxpool._accelerate.stages import traced_call
 from jaxpool._arguments.values import integer, lowering_name
 from jaxpool._calls import Caller, keras
@@ -98,11 +97,11 @@ def accelerate(
         >>> jax.grad(jp.accelerate(dilated))(jnp.array([1.0, 5, 2, 4, 3])).tolist()
         [0.0, 1.0, 1.0, 0.0, 1.0]
     """
-    caller, table = Caller(fn), rules(lowering_name(lowering))
+    caller, lowering = Caller(fn), lowering_name(lowering)
     for name in ("static_argnums", "donate_argnums"):
         if options.get(name) is not None:
             options[name] = _positions(name, options[name])
-    return Accelerated(fn, Programs(fn, caller, table, JitOptions.of(fn, options)))
+    return Accelerated(fn, Programs(fn, caller, lowering, JitOptions.of(fn, options)))
 
 
 def _positions(name: str, value: Any) -> list[int]:

@@ -9,10 +9,11 @@ from dataclasses import replace
 from functools import partial
 from typing import Any, NamedTuple
 
+import jax
 import jax.numpy as jnp
 from jax import Array
 
-from jaxpool._accelerate import replacements
+from jaxpool._accelerate import patches, replacements, resampling
 from jaxpool._accelerate.params import is_supported, sizes
 from jaxpool._plan.axis import Axis, placed_axis, span_of
 from jaxpool._plan.plans import Convolution
@@ -49,6 +50,7 @@ class _Reading:
         self.lhs, self.rhs, self.out = map(_Part.of, self.values, params["dimension_numbers"])
         self.strides = sizes(params["window_strides"])
         self.spacing = sizes(params["lhs_dilation"])
+        self.stored_spacing = tuple(n for _, n in sorted(zip(self.lhs.spatial, self.spacing)))
         self.rates = sizes(params["rhs_dilation"])
         self.before, self.after = map(sizes, zip(*params["padding"]))
         self.groups, self.batch_groups = sizes(
@@ -100,7 +102,7 @@ def _convolution(node: Node) -> Replacement | str:
         flip = None
     if _all_ones(conv.strides) and (flip or not _all_ones(conv.spacing)):
         return _adjoint(conv, flip)
-    return _forward(conv) if _all_ones(conv.spacing) else "it has both strides and lhs_dilation"
+    return _forward(conv)
 
 
 def _is_kernel_gradient(conv: _Reading) -> bool:
@@ -113,13 +115,21 @@ def _is_kernel_gradient(conv: _Reading) -> bool:
     return conv.batch_groups != 1 or (batch_first and (same_layout or slides_more))
 
 
-def _forward(conv: _Reading) -> Replacement:
+def _forward(conv: _Reading) -> Replacement | str:
     lhs, rhs, out = conv.lhs, conv.rhs, conv.out
     geometry = (rhs.sizes, conv.strides, conv.rates, conv.before, conv.after, out.sizes)
-    axes = list(map(Axis, lhs.spatial, lhs.sizes, *geometry))
+    axes = list(map(Axis, lhs.spatial, map(span_of, lhs.sizes, conv.spacing), *geometry))
     plan = conv.plan(axes, lhs.feature, (*rhs.spatial, rhs.feature, rhs.batch), conv.groups, False)
-    run = partial(replacements.conv, plan=plan, order=lhs.order_to(out), dtype=conv.dtype)
-    return Replacement(conv.values[:2], run)
+    x, kernel, _ = conv.values
+    options: dict[str, Any] = dict(plan=plan, order=lhs.order_to(out), dtype=conv.dtype)
+    if not _all_ones(conv.spacing):
+        run = partial(resampling.resample, spacing=conv.stored_spacing, **options)
+        return resampling.objection(plan, conv.stored_spacing, kernel.aval) or Replacement(
+            [x, kernel], run
+        )
+    if patches.picks_taps(kernel, plan, backward=False):
+        return Replacement([x], partial(patches.unfold, **options))
+    return Replacement([x, kernel], partial(replacements.conv, **options))
 
 
 def _adjoint(conv: _Reading, flip: Node | None) -> Replacement:
@@ -130,10 +140,10 @@ def _adjoint(conv: _Reading, flip: Node | None) -> Replacement:
     plan = conv.plan(
         axes, lhs.feature, (*rhs.spatial, rhs.batch, rhs.feature), conv.groups, not flip
     )
-    order = lhs.order_to(out)
-    run = partial(
-        replacements.conv_adjoint, plan=plan, flip=not flip, order=order, dtype=conv.dtype
-    )
+    options: dict[str, Any] = dict(plan=plan, order=lhs.order_to(out), dtype=conv.dtype)
+    if flip and patches.picks_taps(flip.inputs[0], plan, backward=True):
+        return Replacement(conv.values[:1], partial(patches.fold, **options))
+    run = partial(replacements.conv_adjoint, flip=not flip, **options)
     return Replacement([conv.values[0], flip.inputs[0] if flip else conv.values[1]], run)
 
 
@@ -141,10 +151,10 @@ def _kernel_gradient(conv: _Reading) -> Replacement | str:
     """The operands are an input and a cotangent; of a transposed convolution, they trade places."""
     x, g, out = conv.lhs, conv.rhs, conv.out
     transposed = not _all_ones(conv.spacing)
-    if transposed and not _all_ones(conv.rates):
-        return "it is a kernel gradient with both lhs_dilation and rhs_dilation"
     if not is_static(conv.groups, conv.batch_groups):
         return "its groups are symbolic"
+    if transposed and not _all_ones(conv.rates):
+        return _resampling_kernel_gradient(conv)
     if transposed:
         x, g = g, x
         strides, before = conv.spacing, _mirrored(out.sizes, conv.strides, conv.before)
@@ -166,6 +176,25 @@ def _kernel_gradient(conv: _Reading) -> Replacement | str:
         return gradient(*(operands[::-1] if transposed else operands), lowering=lowering)
 
     return Replacement(conv.values[:2], run if conv.groups == 1 else partial(_per_group, run, conv))
+
+
+def _resampling_kernel_gradient(conv: _Reading) -> Replacement | str:
+    x, g, out = conv.lhs, conv.rhs, conv.out
+    if conv.groups != 1:
+        return "it is a mapped kernel gradient with both lhs_dilation and rhs_dilation"
+    geometry = (out.sizes, conv.rates, conv.strides, conv.before, g.sizes)
+    axes = list(map(placed_axis, x.spatial, map(span_of, x.sizes, conv.spacing), *geometry))
+    plan = conv.plan(
+        axes, x.batch, (*out.spatial, out.batch, out.feature), conv.batch_groups, False
+    )
+    kernel = jax.ShapeDtypeStruct(conv.values[2].aval.shape, conv.dtype)
+    options: dict[str, Any] = dict(
+        plan=plan, spacing=conv.stored_spacing, order=g.order_to(x), kernel=kernel
+    )
+    run = partial(resampling.kernel_gradient, **options)
+    return resampling.objection(plan, conv.stored_spacing, kernel) or Replacement(
+        conv.values[:2], run
+    )
 
 
 def _per_group(

@@ -8,10 +8,9 @@ import numpy as np
 from jax import Array, lax
 from jax.typing import ArrayLike, DTypeLike
 
-from jaxpool._accelerate.rules import rules
+from jaxpool._accelerate.rules import rewriter
 from jaxpool._arguments.values import lowering_name
 from jaxpool._jax.jit import compiled
-from jaxpool._rewrite.rewriter import Rewriter
 
 
 def conv_general_dilated(
@@ -51,8 +50,7 @@ def conv_general_dilated(
 
 @compiled("options", "lowering")
 def _convolve(lhs: ArrayLike, rhs: ArrayLike, options: tuple[Any, ...], lowering: str) -> Any:
-    rewriter = Rewriter(rules(lowering))
-    return rewriter.call(lambda a, b: lax.conv_general_dilated(a, b, *options), lhs, rhs)
+    return rewriter(lowering).call(lambda a, b: lax.conv_general_dilated(a, b, *options), lhs, rhs)
 
 
 def _hashable(value: Any) -> Any:

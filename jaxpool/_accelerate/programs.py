@@ -9,11 +9,11 @@ from typing import Any, TypeAlias
 import jax
 
 from jaxpool._accelerate.retracing import Retracing
+from jaxpool._accelerate.rules import rewriter
 from jaxpool._accelerate.splits import Split, counts_steps
 from jaxpool._calls import Caller, Static, arguments
 from jaxpool._jax.jit_options import JitOptions
 from jaxpool._jax.pytrees import trace
-from jaxpool._rewrite.rewriter import Rewriter, Rules
 
 _REMEMBERED = 256
 
@@ -39,9 +39,9 @@ class Programs:
     """Runs calls of `fn`, rewritten and compiled, and keeps the programs."""
 
     def __init__(
-        self, fn: Callable[..., Any], caller: Caller, rules: Rules, options: JitOptions
+        self, fn: Callable[..., Any], caller: Caller, lowering: str, options: JitOptions
     ) -> None:
-        self.fn, self.rules, self.options, self._caller = fn, rules, options, caller
+        self.fn, self.lowering, self.options, self._caller = fn, lowering, options, caller
         caller.donates = any(options.donated)
         self._has_static = any(options.static)
         self._retracing = Retracing(fn)
@@ -152,7 +152,7 @@ class Programs:
         leaves = [leaf if x is None else x for leaf, x in zip(given, operands)]
         traced = trace(pure, structure, leaves)
         self._retracing.record(*jax.tree.unflatten(structure, leaves))
-        arrays = Rewriter(self.rules).run(traced.jaxpr, *traced.arrays)
+        arrays = rewriter(self.lowering).run(traced.jaxpr, *traced.arrays)
         return traced.results, traced.results.without_constants(arrays) if as_tree else arrays
 
 

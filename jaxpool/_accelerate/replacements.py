@@ -10,9 +10,11 @@ from jax import Array, lax
 from jaxpool._arrays.dtypes import widened
 from jaxpool._arrays.reductions import identity
 from jaxpool._jax.jit import compiled
+from jaxpool._ops import sampling
 from jaxpool._ops.convolution import convolve
 from jaxpool._ops.pooling import where_windows_meet_data
 from jaxpool._plan.plans import Collapse, Convolution, Pool
+from jaxpool._plan.resizing import Resize
 from jaxpool._plan.sizes import with_sizes
 from jaxpool._primitives import pooling as primitives
 from jaxpool._primitives.broadcast import collapse
@@ -104,6 +106,11 @@ def conv_kernel_gradient(
         *_, i, o = plan.kernel_positions
         kernel = move_groups(flipped(kernel, plan), plan.groups, o, i)
     return kernel.astype(dtype)
+
+
+@compiled("plan", "lowering", "order")
+def resize(x: Array, plan: Resize, lowering: str, order: tuple[int, ...]) -> Array:
+    return sampling.resize(x, plan, lowering).transpose(order)
 
 
 @compiled("plan", "lowering")

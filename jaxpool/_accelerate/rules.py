@@ -3,9 +3,9 @@
 from collections.abc import Callable
 from functools import partial
 
-from jaxpool._accelerate import channel_sums, convolution, pooling
+from jaxpool._accelerate import channel_sums, convolution, pooling, resizing
 from jaxpool._rewrite.graph import Node
-from jaxpool._rewrite.rewriter import Replacement, Rules, Verdict
+from jaxpool._rewrite.rewriter import Replacement, Rewriter, Rules, Verdict
 
 
 def rules(lowering: str) -> Rules:
@@ -15,5 +15,9 @@ def rules(lowering: str) -> Rules:
             return verdict
         return verdict._replace(run=partial(verdict.run, lowering=lowering))
 
-    table = pooling.RULES | convolution.RULES | channel_sums.RULES
+    table = pooling.RULES | convolution.RULES | resizing.RULES | channel_sums.RULES
     return {name: partial(lowered, rule) for name, rule in table.items()}
+
+
+def rewriter(lowering: str) -> Rewriter:
+    return Rewriter(rules(lowering), resizing.inlines)

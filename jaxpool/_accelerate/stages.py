@@ -7,7 +7,7 @@ from typing import Any
 import jax
 
 from jaxpool._accelerate.programs import Programs
-from jaxpool._rewrite.rewriter import Rewriter
+from jaxpool._accelerate.rules import rewriter
 
 
 def traced_call(programs: Programs, args: Any, kwargs: Any) -> Any:
@@ -17,7 +17,7 @@ def traced_call(programs: Programs, args: Any, kwargs: Any) -> Any:
 
     @functools.wraps(programs.fn, updated=())
     def accelerated(*args: Any, **kwargs: Any) -> Any:
-        return Rewriter(programs.rules).call(lambda: programs.fn(*args, **kwargs))
+        return rewriter(programs.lowering).call(lambda: programs.fn(*args, **kwargs))
 
     return jax.jit(accelerated, **programs.options.keywords).trace(*args, **kwargs)
 

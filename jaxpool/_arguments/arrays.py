@@ -7,6 +7,9 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
+from jaxpool._arguments.values import refuse_tracer
+from jaxpool._plan.axis import Axes
+from jaxpool._plan.footprints import RUN_LIMIT, Footprint, tap_runs
 from jaxpool._plan.sizes import Shape
 
 _INTEGERS = [f"{sign}int{bits}" for sign in ("", "u") for bits in (8, 16, 32, 64)]
@@ -48,6 +51,25 @@ def mask(name: str, value: Any, shape: Shape) -> Array:
             "give it size 1 along the axes that it lacks, as in mask[..., None]"
         )
     return flags.astype(bool).reshape(sizes)
+
+
+def footprint_of(value: Any, axes: Axes) -> Footprint | None:
+    """None if it keeps every tap."""
+    for leaf in jax.tree.leaves(value):
+        refuse_tracer("footprint", leaf)
+    flags, window = np.asarray(value), tuple(axis.window for axis in axes)
+    if flags.dtype.kind not in "biuf" or not np.isin(flags, (0, 1)).all():
+        raise TypeError(f"footprint must be booleans, or zeros and ones, got {value!r}")
+    if flags.shape != window:
+        raise ValueError(f"footprint must have the window's shape {window}, got {flags.shape}")
+    if not flags.any():
+        raise ValueError("footprint keeps no tap; it needs at least one that is true")
+    taps = tuple(np.flatnonzero(flags).tolist())
+    if (runs := len(tap_runs(taps, axes))) > RUN_LIMIT:
+        raise ValueError(
+            f"footprint has {runs} runs of neighbouring taps; the limit is {RUN_LIMIT}"
+        )
+    return None if flags.all() else taps
 
 
 def element_type(name: str, value: Any) -> Any:

@@ -18,6 +18,14 @@ class Layout(NamedTuple):
     def name(self, index: int, rank: int) -> str:
         return self.letters[index] if self.letters else str(self.windowed[index] + rank)
 
+    def batch(self, rank: int) -> list[int]:
+        return [axis for axis in range(rank) if axis - rank not in (*self.windowed, self.channels)]
+
+    def channels_last(self, rank: int) -> tuple[int, ...]:
+        """The axes in the order batch, windowed, channels."""
+        others = (at + rank for at in (*self.windowed, self.channels) if at is not None)
+        return (*self.batch(rank), *others)
+
 
 def data_layout(layout: Any, shape: Shape, name: str, count: int | None, value: Any) -> Layout:
     """Read `layout` for an input of `shape`.

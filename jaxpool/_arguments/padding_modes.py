@@ -2,52 +2,58 @@
 
 from typing import Any
 
-from jaxpool._plan.axis import Axes, padded_axis
+from jaxpool._arguments.values import is_sequence, padding_per_axis
+from jaxpool._plan.axis import Axes, Axis, padded_axis
 from jaxpool._plan.edges import Edges, Frame
-from jaxpool._plan.sizes import Size, larger
+from jaxpool._plan.sizes import larger
 
-_MODES = {mode: mode for mode in ("constant", "reflect", "edge", "wrap")}
+_MODES = {mode: mode for mode in ("constant", "reflect", "symmetric", "edge", "wrap")}
 _MODES |= {"zeros": "constant", "replicate": "edge", "circular": "wrap"}  # PyTorch's names
 
 
-def mode_of_padding(padding: Any, value: Any) -> str:
+def in_frames(
+    axes: Axes, padding: Any, padding_mode: Any, ceil_mode: bool = False
+) -> tuple[Edges | None, Axes]:
+    """The copies that the windows read, if any, and the same windows over those."""
+    modes = padding_mode if is_sequence(padding_mode) else [padding_mode] * len(axes)
+    if len(modes) != len(axes):
+        raise ValueError(
+            f"padding_mode must be a name or have one entry for each of the {len(axes)} windowed "
+            f"axes, got {padding_mode!r}"
+        )
+    framed = [
+        _framed(axis, stated, _mode(stated, mode), ceil_mode)
+        for axis, stated, mode in zip(axes, padding_per_axis(padding, len(axes)), modes)
+    ]
+    frames = tuple(frame for frame, _ in framed if frame and frame.count != frame.size)
+    return Edges(frames) if frames else None, tuple(axis for _, axis in framed)
+
+
+def _mode(stated: Any, value: Any) -> str:
     """`jnp.pad`'s name for what fills the padding. Two names of a padding say so themselves."""
     if not isinstance(value, str) or value.lower() not in _MODES:
         raise ValueError(
-            'padding_mode must be "constant", "reflect", "edge" or "wrap", or PyTorch\'s "zeros", '
-            f'"replicate" or "circular", got {value!r}'
+            'padding_mode must be "constant", "reflect", "symmetric", "edge" or "wrap", or '
+            f'PyTorch\'s "zeros", "replicate" or "circular", got {value!r}'
         )
     mode = _MODES[value.lower()]
-    implied = _MODES.get(padding.lower(), mode) if isinstance(padding, str) else mode
+    implied = _MODES.get(stated.lower(), mode) if isinstance(stated, str) else mode
     if mode not in ("constant", implied):
         raise ValueError(
-            f'padding={padding!r} means padding_mode="{implied}", got {value!r}; leave that out, '
+            f'padding={stated!r} means padding_mode="{implied}", got {value!r}; leave that out, '
             'or pass padding="SAME"'
         )
     return implied
 
 
-def in_frames(axes: Axes, mode: str) -> tuple[Edges | None, Axes]:
-    """The copies that windows read in `mode`, if any, and the same windows over those."""
-    if mode == "constant":
-        return None, axes
-    frames = [_frame(a.position, a.size, a.before, larger(a.overrun, 0)) for a in axes]
-    return _edges(frames, mode), tuple(map(Frame.holding, frames, axes))
-
-
-def in_frames_rounding_up(axes: Axes, stated: list[Any], mode: str) -> tuple[Edges | None, Axes]:
-    """`in_frames` for a ceil mode: a last window may start in the copies, and overhang them."""
-    frames = [_frame(axis.position, axis.size, *amounts) for axis, amounts in zip(axes, stated)]
-    return _edges(frames, mode), tuple(
-        padded_axis(a.position, frame.count, a.window, a.stride, a.dilation, "VALID", "ceil")
-        for a, frame in zip(axes, frames)
+def _framed(a: Axis, stated: Any, mode: str, ceil_mode: bool) -> tuple[Frame | None, Axis]:
+    if mode == "constant" or (ceil_mode and stated == "VALID"):
+        return None, a
+    if not ceil_mode or isinstance(stated, str):
+        frame = Frame(a.position, a.size, -a.before, a.before + a.size + larger(a.overrun, 0), mode)
+        return frame, frame.holding(a)
+    # A last window may start in the copies, and overhang them.
+    frame = Frame(a.position, a.size, -stated[0], a.size + sum(stated), mode)
+    return frame, padded_axis(
+        a.position, frame.count, a.window, a.stride, a.dilation, "VALID", "ceil"
     )
-
-
-def _frame(position: int, size: Size, before: Size, after: Size) -> Frame:
-    return Frame(position, size, -before, before + size + after)
-
-
-def _edges(frames: list[Frame], mode: str) -> Edges | None:
-    padded = tuple(frame for frame in frames if frame.count != frame.size)
-    return Edges(padded, mode) if padded else None

@@ -2,13 +2,15 @@
 
 import functools
 import operator
+from typing import Any
 
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
 from jaxpool._plan.axis import Axes, Axis
-from jaxpool._plan.sizes import Shape, Size, with_sizes
+from jaxpool._plan.finished_sum import FinishedSum
+from jaxpool._plan.sizes import Shape, Size, surely_at_least, with_sizes
 
 
 def counting(shape: Shape, position: int) -> Array:
@@ -38,6 +40,18 @@ def taps_below(axis: Axis, rank: int, bound: Size) -> Array:
 def taps_within(axis: Axis, rank: int, before: Size = 0, after: Size = 0) -> Array:
     """How many taps of each window lie in the data, extended by `before` and `after`."""
     return taps_below(axis, rank, axis.size + after) - taps_below(axis, rank, -before)
+
+
+def window_counts(plan: FinishedSum, rank: int, dtype: Any) -> Array:
+    """The divisors of a mean."""
+    real = jnp.finfo(dtype).dtype
+    counts = jnp.ones((1,) * rank, real)
+    for axis, (before, after) in zip(plan.axes, plan.counted):
+        if surely_at_least(before, axis.before) and surely_at_least(after, axis.overrun):
+            counts *= float(axis.window)
+        else:
+            counts *= jnp.maximum(taps_within(axis, rank, before, after), 1).astype(real)
+    return counts.astype(dtype)
 
 
 def meets_data(axes: Axes, rank: int) -> Array | None:

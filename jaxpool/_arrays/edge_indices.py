@@ -4,16 +4,16 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from jaxpool._arrays.coverage import as_index
-from jaxpool._plan.edges import Frame, period
+from jaxpool._plan.edges import Frame
 
 
-def sources(frame: Frame, mode: str, places: Array) -> Array:
+def sources(frame: Frame, places: Array) -> Array:
     """`places` count from the frame's start."""
     size = as_index(frame.size)
-    if mode == "edge":
+    if frame.mode == "edge":
         return jnp.clip(places + as_index(frame.start), 0, size - 1)
-    length = as_index(period(frame.size, mode))
+    length = as_index(frame.period)
     places = places + as_index(frame.start)
     phase = places - lax.div(places, length) * length
     phase = jnp.where(phase < 0, phase + length, phase)
-    return phase if mode == "wrap" else jnp.where(phase < size, phase, length - phase)
+    return jnp.where(phase < size, phase, length - phase - int(frame.mode == "symmetric"))

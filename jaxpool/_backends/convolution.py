@@ -30,7 +30,7 @@ class ConvProblem(Problem):
 
     @classmethod
     def of(cls, p: Problem) -> "ConvProblem":
-        (a, b), separate = p.operands, p.target.partitioned and p.mode != "apple"
+        (a, b, *_), separate = p.operands, p.target.partitioned and p.mode != "apple"
         layout = ChannelsLast(p.kind, a.shape, b.shape, p.plan, separate)
         (batch, *_), (*_, inputs, outputs) = layout.shapes["input"], layout.shapes["kernel"]
         known: dict[str, Any] = vars(p) | dict(plan=layout.plan, given=p.plan, layout=layout)
@@ -83,6 +83,7 @@ class Forms:
         return p.apply(self.of(p), *arrays, **more)
 
 
+SEGMENTED = Need(lambda p: len(p.operands) == 3)
 GROUPED = Need(lambda p: p.plan.groups != 1, "there are no groups")
 DENSE = Need(lambda p: p.plan.groups == 1, "there are groups")
 STRIDED = Need(lambda p: p.phases > 1, "there is no stride")

@@ -22,5 +22,4 @@ def needs(*present: Need) -> tuple[Need, ...]:
         ONE_DEVICE,
         *present,
         Need(lambda p: all(is_static(*a.shape) for a in p.operands), STATIC.otherwise),
-        STATIC,
     )

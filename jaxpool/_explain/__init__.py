@@ -7,10 +7,12 @@ from typing import Any
 
 import jax
 
+from jaxpool._accelerate.resizing import inlines
+from jaxpool._accelerate.rules import rewriter
 from jaxpool._calls import Caller
 from jaxpool._explain.operations import describe
 from jaxpool._explain.report import Explanation
-from jaxpool._explain.stock import RULES, Skipped, replacing_nodes, verdict_on
+from jaxpool._explain.stock import Skipped, replacing_nodes, verdict_on
 from jaxpool._jax.primitive import kind_of, observing
 from jaxpool._jax.pytrees import Traced, trace
 from jaxpool._plan.kinds import Kind
@@ -52,12 +54,12 @@ def explain(
     name = platforms[0] if platforms else jax.default_backend()
     with jax.disable_jit(False):
         traced = caller.trace(_trace, args, kwargs)
-    nodes = [(node, verdict_on(node)) for node in walk(traced.jaxpr)]
+    nodes = [(node, verdict_on(node)) for node in walk(traced.jaxpr, None, inlines)]
 
     @functools.cache
     def lower(accelerated: bool) -> Any:
         def explained(*arrays: Any) -> list[Any]:
-            return Rewriter(RULES if accelerated else {}).run(traced.jaxpr, *arrays)
+            return (rewriter("auto") if accelerated else Rewriter({})).run(traced.jaxpr, *arrays)
 
         with jax.disable_jit(False):
             return jax.jit(explained).trace(*traced.arrays).lower(lowering_platforms=platforms)

@@ -8,13 +8,14 @@ from typing import Any
 from jaxpool._explain.unread import unread_ranges
 from jaxpool._jax.jit import SCOPE_PREFIX
 from jaxpool._jax.primitive import kind_of
-from jaxpool._plan.axis import Axes
+from jaxpool._plan.axis import Axes, output_shape
 from jaxpool._plan.boxes import Boxes
 from jaxpool._plan.edges import Edges
 from jaxpool._plan.kinds import Kind
 from jaxpool._plan.median import Median
 from jaxpool._plan.patches import Patches
 from jaxpool._plan.plans import Collapse, Convolution, Pool, Rows
+from jaxpool._plan.resizing import Resize
 from jaxpool._plan.roles import shapes_by_role
 from jaxpool._plan.sizes import Shape, Size
 from jaxpool._plan.target import Target
@@ -108,6 +109,8 @@ def describe(node: Node, target: Target, stock: bool = False) -> Operation | Non
         return None
     operands = [value.aval for value in node.inputs]
     results = [value.aval for value in node.outputs]
+    if form is Kind.STORE:  # it marks where a pool starts
+        results = [results[0].update(shape=output_shape(operands[0].shape, plan.axes))]
     if any(0 in aval.shape for aval in operands + results):
         method, reason, tuned = "zeros", "an array is empty", False
         declined: tuple[tuple[str, str], ...] = ()
@@ -146,10 +149,13 @@ def _name(form: Kind, plan: Any) -> str:
     if isinstance(plan, Collapse):
         return "channel sum" * plan.of_products
     if isinstance(plan, Edges):
-        return f"{plan.mode} padding" + " gradient" * plan.transposed
+        modes = " and ".join(dict.fromkeys(frame.mode for frame in plan.frames))
+        return f"{modes} padding" + " gradient" * plan.transposed
     if form is Kind.ADD_TO_SLOTS:
         return "gradient from indices"
     name = getattr(plan, "name", "")
+    if isinstance(plan, Resize):
+        return name + " gradient" * plan.transposed
     if isinstance(plan, Patches):
         return name if name == form.value else f"{name} gradient"
     roles = _TRANSPOSED_ROLES if isinstance(plan, Convolution) and plan.transposed else _ROLES
@@ -164,6 +170,9 @@ def _flops(form: Kind, plan: Any, operands: list[Shape], result: Shape) -> Size:
     if isinstance(plan, (Pool, Median)):
         backwards = form in (Kind.WINDOW_SPREAD, Kind.SCATTER_WINNERS)
         return math.prod(operands[0] if backwards else result) * plan.taps
+    if isinstance(plan, Resize):
+        outputs = operands[0] if plan.transposed else result
+        return 2 * math.prod(outputs) * sum(scaling.taps for scaling in plan.scalings)
     if isinstance(plan, Boxes):
         bins = max(result, *operands, key=len)
         return 2 * math.prod(bins) * operands[-2][-1] * operands[-1][-1]

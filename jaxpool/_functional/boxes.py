@@ -7,7 +7,7 @@ from jax.typing import ArrayLike
 
 from jaxpool._arguments.arrays import array
 from jaxpool._arguments.geometry import check_index_range
-from jaxpool._arguments.layouts import Layout, layout_for_sizes
+from jaxpool._arguments.layouts import layout_for_sizes
 from jaxpool._arguments.values import Sizes, flag, integer, lowering_name, per_axis, real
 from jaxpool._ops import boxes as operations
 from jaxpool._plan.sizes import Shape, surely_at_least
@@ -72,16 +72,11 @@ def roi_align(
     check_index_range("at this sampling_ratio, a bin's grid of taps", (2 * ratio, 2 * ratio))
     sampling = operations.Sampling((rows, columns), scale, ratio, flag("aligned", aligned))
 
-    batch = _batch_axes(parsed, x.ndim)
+    batch = parsed.batch(x.ndim)
     _check_boxes(boxes, tuple(x.shape[axis] for axis in batch))
-    others = (*parsed.windowed[::step], parsed.channels)
-    order = (*batch, *(position + x.ndim for position in others if position is not None))
+    order = parsed._replace(windowed=parsed.windowed[::step]).channels_last(x.ndim)
     box_axis = batch[-1] + 1 if batch else 0
     return operations.roi_align(x, boxes, order, box_axis, sampling, lowering_name(lowering))
-
-
-def _batch_axes(layout: Layout, rank: int) -> list[int]:
-    return [axis for axis in range(rank) if axis - rank not in (*layout.windowed, layout.channels)]
 
 
 def _check_boxes(boxes: Array, batch: Shape) -> None:

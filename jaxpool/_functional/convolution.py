@@ -11,13 +11,14 @@ from jax.typing import ArrayLike, DTypeLike
 
 from jaxpool._arguments.arrays import array, element_type
 from jaxpool._arguments.geometry import axes_back_to, transposed_axes, windowed_axes
-from jaxpool._arguments.layouts import data_layout, kernel_positions
-from jaxpool._arguments.padding_modes import in_frames, mode_of_padding
-from jaxpool._arguments.values import Padding, Sizes, integer, lowering_name
-from jaxpool._ops.convolution import convolve
+from jaxpool._arguments.layouts import Layout, data_layout, kernel_positions
+from jaxpool._arguments.padding_modes import in_frames
+from jaxpool._arguments.values import Padding, PaddingMode, Sizes, integer, lowering_name
+from jaxpool._ops.convolution import convolve, on_every_channel
 from jaxpool._plan.axis import Axes
+from jaxpool._plan.edges import Edges
 from jaxpool._plan.plans import Convolution
-from jaxpool._plan.sizes import with_sizes
+from jaxpool._plan.sizes import Shape, with_sizes
 
 
 def conv(
@@ -27,20 +28,23 @@ def conv(
     strides: Sizes | None = 1,
     padding: Padding = "VALID",
     *,
-    padding_mode: str = "constant",
+    padding_mode: PaddingMode = "constant",
     dilation: Sizes = 1,
     groups: int = 1,
     layout: str | None = None,
     kernel_layout: str | None = None,
     precision: lax.PrecisionLike = None,
     preferred_element_type: DTypeLike | None = None,
+    segment_ids: ArrayLike | None = None,
     lowering: str = "auto",
 ) -> Array:
     """Cross-correlate `x` with `kernel`, which is not flipped, and add `bias`.
 
     Args:
         x: The input.
-        kernel: The weights. Their `I` axis holds the input channels of one group.
+        kernel: The weights. Their `I` axis holds the input channels of one group. A kernel with
+            only the windowed axes of an explicit `layout` filters every channel alike, and that
+            layout needs no `C`.
         bias: One value per output channel, or None.
         strides: The step between windows: an integer, or one per windowed axis.
         padding: How much is added around the input, given as for `max_pool`.
@@ -55,6 +59,9 @@ def conv(
         precision: As in `lax.conv_general_dilated`.
         preferred_element_type: The result's type. By default it is the operands' common type,
             and int32 for integers.
+        segment_ids: Integers of shape `(*batch, length)`, for sequences that are packed along one
+            windowed axis whose length is kept. A tap in another segment than its output acts as
+            padding.
         lowering: As for `max_pool`; `"lax"` is `lax.conv_general_dilated`.
 
     Examples:
@@ -65,7 +72,12 @@ def conv(
     windows = _Windows(windowed_axes, strides, padding, padding_mode, dilation)
     channels = _Channels(groups, layout, kernel_layout, transposed=False)
     return _convolve(
-        (x, kernel, bias), windows, channels, precision, preferred_element_type, lowering
+        (x, kernel, bias, segment_ids),
+        windows,
+        channels,
+        precision,
+        preferred_element_type,
+        lowering,
     )
 
 
@@ -76,7 +88,7 @@ def conv_transpose(
     strides: Sizes | None = 1,
     padding: Padding = "VALID",
     *,
-    padding_mode: str = "constant",
+    padding_mode: PaddingMode = "constant",
     dilation: Sizes = 1,
     groups: int = 1,
     layout: str | None = None,
@@ -113,7 +125,7 @@ def conv_transpose(
     windows = _Windows(axes_of, strides, padding, padding_mode, dilation)
     channels = _Channels(groups, layout, kernel_layout, transposed=True)
     return _convolve(
-        (x, kernel, bias), windows, channels, precision, preferred_element_type, lowering
+        (x, kernel, bias, None), windows, channels, precision, preferred_element_type, lowering
     )
 
 
@@ -135,36 +147,103 @@ class _Channels(NamedTuple):
 def _convolve(
     arrays: Any, given: _Windows, grouping: _Channels, precision: Any, dtype: Any, lowering: Any
 ) -> Array:
-    (x, kernel, bias), (groups, layout, kernel_layout, transposed) = arrays, grouping
+    (x, kernel, bias, ids), (groups, layout, kernel_layout, transposed) = arrays, grouping
     x, kernel = array("x", x, complex_ok=True), array("kernel", kernel, complex_ok=True)
-    if kernel.ndim < 3:
-        raise ValueError(
-            f"kernel needs its windowed axes and an I and an O axis, got shape {kernel.shape}; if "
-            "the I and O axes are missing, pass kernel[..., None, None] for one channel"
-        )
-    data = data_layout(layout, x.shape, "kernel", kernel.ndim - 2, kernel.shape)
-    if data.channels is None:
-        raise ValueError(f"layout {layout!r} has no channel axis C, which a convolution needs")
-    *taps, i, o = kernel_positions(kernel_layout, data, kernel.shape)
+    data = data_layout(layout, x.shape, "kernel", None, None) if layout is not None else None
+    groups, is_plain = integer("groups", groups), bool(data and len(data.windowed) == kernel.ndim)
+    positions: tuple[int, ...] = ()
+    if data and is_plain:
+        kernel = _plain_kernel(kernel, data, kernel_layout, groups)
+        taps = list(range(kernel.ndim))
+        channels = x.shape[data.channels] if data.channels else 1
+    else:
+        data = _layout_with_channels(data, layout, x.shape, kernel.shape)
+        *taps, i, o = kernel_positions(kernel_layout, data, kernel.shape)
+        positions = (*taps, o, i) if transposed else (*taps, i, o)
+        inputs = x.shape[data.channels or -1]
+        channels = _output_channels(inputs, kernel.shape, i, o, groups, transposed)
     windows = tuple(integer("the kernel's size", kernel.shape[position]) for position in taps)
-    groups = integer("groups", groups)
-    channels = _output_channels(x.shape[data.channels], kernel.shape, i, o, groups, transposed)
     bias = None if bias is None else _bias(bias, channels, given.strides)
     strides = 1 if given.strides is None else given.strides
     axes = given.axes_of(x.shape, data, windows, strides, given.padding, given.dilation)
-    edges, axes = in_frames(axes, mode_of_padding(given.padding, given.padding_mode))
+    edges, axes = in_frames(axes, given.padding, given.padding_mode)
+    segments = None if ids is None else _segments(ids, x.shape, data, axes, edges)
+    name = "conv_transpose" if transposed else "conv"
     plan = Convolution(
         axes,
-        data.channels,
-        (*taps, o, i) if transposed else (*taps, i, o),
+        data.channels or 0,
+        positions,
         groups,
         _precision(precision),
-        "conv_transpose" if transposed else "conv",
+        name,
         transposed=transposed,
     )
     if dtype is not None:
         dtype = _result_type(dtype, x, kernel, *([] if bias is None else [bias]))
-    return convolve(x, kernel, bias, plan, lowering_name(lowering), transposed, dtype, edges)
+    lowering = lowering_name(lowering)
+    if is_plain:
+        return on_every_channel(
+            x, kernel, bias, plan, data.channels, lowering, dtype, edges, segments
+        )
+    return convolve(x, kernel, bias, plan, lowering, transposed, dtype, edges, segments)
+
+
+def _plain_kernel(kernel: Array, data: Layout, kernel_layout: Any, groups: int) -> Array:
+    if groups != 1:
+        raise ValueError(
+            f"a kernel of shape {kernel.shape} filters every channel alike, so it takes no "
+            f"groups, got groups={groups}"
+        )
+    if kernel_layout is None:
+        return kernel
+    if not isinstance(kernel_layout, str) or sorted(kernel_layout.upper()) != sorted(data.letters):
+        raise ValueError(
+            f'kernel_layout must be the letters of "{data.letters}" in some order for a kernel of '
+            f"shape {kernel.shape}, got {kernel_layout!r}"
+        )
+    return kernel.transpose([kernel_layout.upper().index(letter) for letter in data.letters])
+
+
+def _layout_with_channels(data: Layout | None, layout: Any, x: Shape, kernel: Shape) -> Layout:
+    if data is None and len(kernel) < 3:
+        raise ValueError(
+            f"kernel needs its windowed axes and an I and an O axis, got shape {kernel}; if the I "
+            'and O axes are missing, pass a layout such as "HWC" or "W" to filter every channel '
+            "alike"
+        )
+    data = data or data_layout(None, x, "kernel", len(kernel) - 2, kernel)
+    if data.channels is None:
+        raise ValueError(
+            f"layout {layout!r} has no channel axis C, which a kernel of shape {kernel} needs; "
+            "only one with just the windowed axes does not"
+        )
+    return data
+
+
+def _segments(value: Any, shape: Shape, data: Layout, axes: Axes, edges: Edges | None) -> Array:
+    """With the axes of the input, and one channel."""
+    ids, (axis, *others) = array("segment_ids", value), axes
+    if jnp.issubdtype(ids.dtype, jnp.inexact):
+        raise TypeError(f"segment_ids must be integers, got {ids.dtype}")
+    if edges:
+        raise ValueError(
+            'segment_ids needs padding_mode="constant", since other segments are zeros'
+        )
+    if others or axis.stride != 1 or axis.outputs != axis.size:
+        sizes, outputs = zip(*((a.size, a.outputs) for a in axes))
+        raise ValueError(
+            "segment_ids needs one windowed axis at stride 1 that keeps its length, as with "
+            f'padding="SAME" or "CAUSAL", but sizes {sizes} give {outputs}'
+        )
+    batch = [at for at in range(-len(shape), 0) if at not in (axis.position, data.channels)]
+    wanted = tuple(shape[at] for at in (*batch, axis.position))
+    padded = (1,) * (len(wanted) - ids.ndim) + ids.shape
+    fits = len(padded) == len(wanted) and all(n in (1, m) for n, m in zip(padded, wanted))
+    if not fits or padded[-1] != wanted[-1]:
+        raise ValueError(f"segment_ids must have shape {wanted}, got {ids.shape}")
+    order = [*batch, axis.position, *([data.channels] if data.channels else [])]
+    ids = jnp.broadcast_to(ids, wanted).reshape(wanted + (1,) * (len(shape) - len(wanted)))
+    return ids.transpose(np.argsort(order).tolist())
 
 
 def _output_channels(

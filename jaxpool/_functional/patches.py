@@ -8,9 +8,10 @@ from jax.typing import ArrayLike
 from jaxpool._arguments.arrays import array
 from jaxpool._arguments.geometry import check_index_range, windowed_axes
 from jaxpool._arguments.layouts import Layout, layout_for_sizes
-from jaxpool._arguments.padding_modes import in_frames, mode_of_padding
+from jaxpool._arguments.padding_modes import in_frames
 from jaxpool._arguments.values import (
     Padding,
+    PaddingMode,
     Sizes,
     is_sequence,
     lowering_name,
@@ -29,7 +30,7 @@ def unfold(
     strides: Sizes = 1,
     padding: Padding = "VALID",
     *,
-    padding_mode: str = "constant",
+    padding_mode: PaddingMode = "constant",
     dilation: Sizes = 1,
     layout: str | None = None,
     lowering: str = "auto",
@@ -49,7 +50,7 @@ def unfold(
     parsed = layout_for_sizes(layout, x.shape, "window", window)
     windows = per_axis("window", window, len(parsed.windowed))
     axes = windowed_axes(x.shape, parsed, windows, strides, padding, dilation)
-    edges, axes = in_frames(axes, mode_of_padding(padding, padding_mode))
+    edges, axes = in_frames(axes, padding, padding_mode)
     return operations.unfold(x, axes, edges, lowering_name(lowering))
 
 
@@ -59,7 +60,7 @@ def fold(
     strides: Sizes = 1,
     padding: Padding = "VALID",
     *,
-    padding_mode: str = "constant",
+    padding_mode: PaddingMode = "constant",
     dilation: Sizes = 1,
     layout: str | None = None,
     lowering: str = "auto",
@@ -90,7 +91,7 @@ def fold(
     axes = windowed_axes(shape, parsed, windows, strides, padding, dilation)
     for index, axis in enumerate(axes):
         _check_count(axis, grid[axis.position], parsed.name(index, len(grid)))
-    edges, axes = in_frames(axes, mode_of_padding(padding, padding_mode))
+    edges, axes = in_frames(axes, padding, padding_mode)
     return operations.fold(patches, axes, edges, lowering_name(lowering))
 
 

@@ -4,14 +4,15 @@ from typing import Any, NamedTuple
 
 from jax import Array
 
-from jaxpool._arguments.arrays import mask
+from jaxpool._arguments.arrays import footprint_of, mask
 from jaxpool._arguments.geometry import windowed_axes
 from jaxpool._arguments.layouts import layout_for_sizes
-from jaxpool._arguments.padding_modes import in_frames, in_frames_rounding_up, mode_of_padding
-from jaxpool._arguments.values import flag, lowering_name, padding_per_axis, per_axis
+from jaxpool._arguments.padding_modes import in_frames
+from jaxpool._arguments.values import flag, lowering_name, per_axis
 from jaxpool._ops.padding_modes import extend, extend_mask
 from jaxpool._plan.axis import Axes
 from jaxpool._plan.edges import Edges
+from jaxpool._plan.footprints import Footprint
 
 
 class PoolInput(NamedTuple):
@@ -20,6 +21,7 @@ class PoolInput(NamedTuple):
     x: Array
     mask: Array | None
     axes: Axes
+    footprint: Footprint | None
     edges: Edges | None
     lowering: str
 
@@ -33,6 +35,7 @@ def pool_input(
     dilation: Any,
     ceil_mode: Any,
     where: Any,
+    footprint: Any,
     layout: Any,
     lowering: Any,
 ) -> PoolInput:
@@ -41,16 +44,11 @@ def pool_input(
     geometry = (windows, windows if strides is None else strides, padding, dilation)
     rounding = "ceil" if flag("ceil_mode", ceil_mode) else "floor"
     axes = windowed_axes(x.shape, parsed, *geometry, rounding)
-    mode = mode_of_padding(padding, padding_mode)
-    if mode == "constant" or (isinstance(padding, str) and padding.upper() == "VALID"):
-        edges = None
-    elif rounding == "floor" or isinstance(padding, str):
-        edges, axes = in_frames(axes, mode)
-    else:
-        edges, axes = in_frames_rounding_up(axes, padding_per_axis(padding, len(axes)), mode)
+    edges, axes = in_frames(axes, padding, padding_mode, rounding == "ceil")
+    taps = None if footprint is None else footprint_of(footprint, axes)
     kept = None if where is None else mask("where", where, x.shape)
     lowering = lowering_name(lowering)
     if edges:
         x = extend(x, edges, lowering)
         kept = None if kept is None else extend_mask(kept, edges, lowering)
-    return PoolInput(x, kept, axes, edges, lowering)
+    return PoolInput(x, kept, axes, taps, edges, lowering)

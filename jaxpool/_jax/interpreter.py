@@ -36,12 +36,15 @@ def enters(equation: Any) -> bool:
 
 
 @contextlib.contextmanager
-def in_place_of(equation: Any) -> Iterator[None]:
-    """What is traced meanwhile gets the equation's source, scopes and settings."""
-    source = equation.source_info
-    scope = source_info_util.current_name_stack() + source.name_stack
-    with source_info_util.user_context(source.traceback, name_stack=scope), equation.ctx.manager:
-        yield
+def in_place_of(*equations: Any) -> Iterator[None]:
+    """What is traced meanwhile gets the source, scopes and settings of these nested equations."""
+    scope = source_info_util.current_name_stack()
+    with contextlib.ExitStack() as settings:
+        for equation in equations:
+            scope += equation.source_info.name_stack
+            settings.enter_context(equation.ctx.manager)
+        with source_info_util.user_context(equation.source_info.traceback, name_stack=scope):
+            yield
 
 
 class Interpreter(abc.ABC):

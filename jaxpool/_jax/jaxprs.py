@@ -34,6 +34,16 @@ def name_of(equation: Any) -> str:
     return str(equation.primitive.name if high is None else type(high).__name__)
 
 
+def is_plain_jit(equation: Any) -> bool:
+    """Whether it is a `jit` that means the same as its body."""
+    if equation.primitive.name not in ("jit", "pjit"):
+        return False
+    params = equation.params
+    shardings = {type(s).__name__ for s in (*params["in_shardings"], *params["out_shardings"])}
+    asks = any((*params["in_layouts"], *params["out_layouts"], params["compiler_options_kvs"]))
+    return shardings <= {"UnspecifiedValue"} and not asks
+
+
 def inner_jaxprs(equation: Any) -> Iterator[Any]:
     for value in (high_level_primitive(equation) or equation).params.values():
         if isinstance(value, jax.stages.Traced):

@@ -1,8 +1,7 @@
-"""`blur_pool`, as a depthwise convolution with binomial weights."""
+"""Blurs, as convolutions that filter every channel alike."""
 
 import functools
 import itertools
-import math
 from dataclasses import replace
 from typing import Any
 
@@ -12,12 +11,11 @@ from jax import Array, lax
 
 from jaxpool._arrays.dtypes import widened
 from jaxpool._jax.jit import compiled
+from jaxpool._ops.convolution import on_every_channel
 from jaxpool._ops.pooling import as_inexact
-from jaxpool._plan.axis import Axes, placed_axis
+from jaxpool._plan.axis import Axes, identity_axis
 from jaxpool._plan.edges import Edges
 from jaxpool._plan.plans import Convolution
-from jaxpool._plan.sizes import is_static
-from jaxpool._primitives.convolution import conv
 from jaxpool._primitives.indexing import copy_edges
 
 _ONE_PASS_TAPS = 25
@@ -29,31 +27,53 @@ def blur_pool(
     x: Array, axes: Axes, edges: Edges | None, channels: int | None, lowering: str
 ) -> Array:
     """The filter over `x` in its `edges`. `channels` is the position of that axis, if any."""
+    filters = [_binomial(axis.window) for axis in axes]
+    return _separable(
+        x, filters, Convolution(axes, 0, (), name="blur_pool"), edges, channels, lowering
+    )
+
+
+@compiled("axes", "edges", "channels", "sigmas", "lowering")
+def gaussian_blur(
+    x: Array,
+    axes: Axes,
+    edges: Edges | None,
+    channels: int | None,
+    sigmas: tuple[float, ...],
+    lowering: str,
+) -> Array:
+    filters = [_gaussian(axis.window // 2, sigma) for axis, sigma in zip(axes, sigmas)]
+    return _separable(
+        x, filters, Convolution(axes, 0, (), name="gaussian_blur"), edges, channels, lowering
+    )
+
+
+def _separable(
+    x: Array,
+    filters: list[Any],
+    plan: Convolution,
+    edges: Edges | None,
+    channels: int | None,
+    lowering: str,
+) -> Array:
     x = as_inexact(x)
-    y = copy_edges(widened(x), plan=edges, lowering=lowering) if edges else widened(x)
-    if channels is not None and is_static(x.shape[channels]) and x.shape[channels]:
-        return _filtered(y, axes, channels, lowering).astype(x.dtype)
-    moved = tuple(replace(axis, position=axis.position - 1) for axis in axes)
-    y = _filtered(y.reshape(*y.shape, 1), moved, -1, lowering)
-    return y.reshape(y.shape[:-1]).astype(x.dtype)
-
-
-def _filtered(x: Array, axes: Axes, channels: int, lowering: str) -> Array:
-    groups, kernel_positions = x.shape[channels], tuple(range(-len(axes) - 2, 0))
-    in_one_pass = math.prod(axis.window for axis in axes) <= _ONE_PASS_TAPS
-    for active in [axes] if in_one_pass else [(axis,) for axis in axes if not axis.is_identity]:
-        sizes = ((axis, x.shape[axis.position]) for axis in axes)
-        now = tuple(
-            a if a in active else placed_axis(a.position, n, 1, 1, 1, 0, n) for a, n in sizes
+    y: Array = copy_edges(widened(x), plan=edges, lowering=lowering) if edges else widened(x)
+    busy = [(axis,) for axis in plan.axes if not axis.is_identity]
+    for active in [plan.axes] if plan.taps <= _ONE_PASS_TAPS else busy:
+        axes = tuple(
+            a if a in active else identity_axis(a.position, y.shape[a.position]) for a in plan.axes
         )
-        weights = functools.reduce(np.multiply.outer, (_binomial(axis.window) for axis in now))
-        kernel = jnp.asarray(weights[..., None, None], x.dtype)
-        kernel = jnp.broadcast_to(kernel, (*weights.shape, 1, groups))
+        factors = (taps if a in active else [1] for a, taps in zip(plan.axes, filters))
+        kernel = jnp.asarray(functools.reduce(np.multiply.outer, factors), y.dtype)
         # Like the other pools, it keeps float32's precision on a GPU.
-        exact = lax.Precision.HIGHEST
-        plan = Convolution(now, channels, kernel_positions, groups, exact, "blur_pool")
-        x = conv(x, kernel, plan=plan, lowering=lowering)
-    return x
+        now = replace(plan, axes=axes, precision=lax.Precision.HIGHEST)
+        y = on_every_channel(y, kernel, None, now, channels, lowering)
+    return y.astype(x.dtype)
+
+
+def _gaussian(radius: int, sigma: float) -> Any:
+    weights = np.exp(-0.5 * (np.arange(-radius, radius + 1) / (sigma if radius else 1)) ** 2)
+    return weights / weights.sum()
 
 
 def _binomial(taps: int) -> Any:

@@ -6,13 +6,14 @@ These are made of window sums and broadcast additions, whose rules are ours.
 
 import functools
 import operator
+from collections.abc import Iterable
 
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
 from jaxpool._arrays.coverage import as_index, counting, taps_within
-from jaxpool._plan.axis import Axes, placed_axis
+from jaxpool._plan.axis import Axes, Axis, placed_axis
 from jaxpool._plan.edges import Edges, Frame
 from jaxpool._plan.plans import Pool
 from jaxpool._plan.sizes import Size, with_sizes
@@ -27,6 +28,11 @@ def reframe(x: Array, frames: dict[int, tuple[Size, Size]], lowering: str) -> Ar
         placed_axis(position, x.shape[position], 1, 1, 1, -start, count)
         for position, (start, count) in sorted(frames.items())
     )
+    return one_tap(x, axes, lowering)
+
+
+def one_tap(x: Array, axes: Iterable[Axis], lowering: str) -> Array:
+    """What windows of one tap read."""
     plan = Pool(tuple(axis for axis in axes if not axis.is_identity))
     if not plan.axes:
         return x
@@ -50,9 +56,9 @@ def paste(x: Array, destination: Array, origin: dict[int, int], lowering: str) -
 
 def repeat_edges(x: Array, axes: Axes, lowering: str) -> tuple[Array, Axes]:
     """`x` extended by copies of its edges, and the same windows, which now need no padding."""
-    frames = {a: Frame(a.position, a.size, -a.before, a.reach) for a in axes if a.is_padded}
+    frames = {a: Frame(a.position, a.size, -a.before, a.reach, "edge") for a in axes if a.is_padded}
     if frames:
-        x = copy_edges(x, plan=Edges(tuple(frames.values()), "edge"), lowering=lowering)
+        x = copy_edges(x, plan=Edges(tuple(frames.values())), lowering=lowering)
     return x, tuple(frames[axis].holding(axis) if axis in frames else axis for axis in axes)
 
 

@@ -12,12 +12,13 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
+from jaxpool._arrays.coverage import counting
 from jaxpool._arrays.dtypes import widened
 from jaxpool._arrays.reductions import identity
 from jaxpool._jax.jit import compiled
 from jaxpool._ops.edges import broadcast_against
 from jaxpool._ops.pooling import as_inexact, comparable, winners_indices
-from jaxpool._plan.axis import input_shape
+from jaxpool._plan.axis import Axes, input_shape
 from jaxpool._plan.plans import Pool
 from jaxpool._plan.staging import winner_stages
 from jaxpool._primitives.means import divided
@@ -60,6 +61,15 @@ def counts(mask: Array, plan: Pool, lowering: str) -> Array:
     """How many elements of each window the mask keeps, in float32."""
     kept: Array = window_sum(_as_numbers(mask, plan), plan=Pool(plan.axes), lowering=lowering)
     return kept
+
+
+def presence(mask: Array | None, axes: Axes, rank: int) -> Array:
+    """1 for each real element, in float32."""
+    if mask is None:
+        # XLA would pool plain ones while it compiles, for seconds.
+        places = (counting(input_shape((1,) * rank, axes), axis.position) for axis in axes)
+        return jnp.minimum(sum(places, start=jnp.ones((), np.int32)), 1).astype(np.float32)
+    return _as_numbers(mask, Pool(axes))
 
 
 def _filled(x: Array, mask: Array, fill: Any, lowering: str) -> Array:

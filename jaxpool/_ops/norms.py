@@ -3,20 +3,24 @@
 import functools
 import math
 import operator
+from functools import partial
 from typing import Any
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array, lax
 
 from jaxpool._arrays.dtypes import widened
 from jaxpool._jax import jaxprs
 from jaxpool._jax.jit import OperationScope, compiled, operation_scope
+from jaxpool._ops import footprints
+from jaxpool._ops.edges import broadcast_against
+from jaxpool._ops.merging import by_runs, merged
 from jaxpool._ops.pooling import as_inexact, extreme
-from jaxpool._plan.axis import Axis, input_shape
+from jaxpool._plan.axis import Axes, input_shape
+from jaxpool._plan.footprints import Footprint
 from jaxpool._plan.plans import Pool
-from jaxpool._plan.stages import some_taps, split, without_idle_taps
-from jaxpool._plan.staging import NORM_TAPS
 from jaxpool._primitives.pooling import window_sum
 
 
@@ -32,10 +36,47 @@ def norm(x: Array, plan: Pool, p: float, lowering: str) -> Array:
     elif p <= 2:
         result = _at_three_scales(wide, plan, p, lowering)
     else:
-        result = _magnitude(wide)
-        for axis in plan.axes:
-            result = _scaled_by_largest(result, without_idle_taps(axis), plan.name, p, lowering)
+        result = merged(_magnitude(wide), plan, partial(_merge, p=p, lowering=lowering), lowering)
     return result.astype(x.dtype)
+
+
+@compiled("plan", "footprint", "p", "lowering")
+def norm_of_runs(x: Array, plan: Pool, footprint: Footprint, p: float, lowering: str) -> Array:
+    x = as_inexact(x)
+    wide = widened(x)
+    if p == math.inf:
+        largest = Pool(plan.axes, "max", plan.name)
+        result: Array = footprints.extreme(
+            _magnitude(wide), None, largest, footprint, False, lowering
+        )
+    else:
+        parts = by_runs(
+            lambda a: norm(wide, plan.over(a), p, lowering), plan.axes, footprint, lowering
+        )
+        result = _merge(parts, p, lowering)
+    return result.astype(x.dtype)
+
+
+@compiled("plan", "footprint", "lowering")
+def traced_norm(
+    x: Array, p: Array, plan: Pool, footprint: Footprint | None, lowering: str
+) -> Array:
+    """It is NaN unless `p` is above 0."""
+    x = as_inexact(x)
+    wide = widened(x)
+    p = p.astype(wide.dtype).reshape((1,) * x.ndim)
+    merge = partial(_merge, p=jnp.where((p > 0) & (p < math.inf), p, 1), lowering=lowering)
+
+    def pool(axes: Axes) -> Array:
+        return merged(_magnitude(wide), plan.over(axes), merge, lowering)
+
+    if footprint:
+        finite = merge(by_runs(pool, plan.axes, footprint, lowering))
+        largest = norm_of_runs(wide, Pool(plan.axes), footprint, math.inf, lowering)
+    else:
+        finite, largest = pool(plan.axes), norm(wide, Pool(plan.axes), math.inf, lowering)
+    finite, largest = (broadcast_against(a, p, lowering) for a in (finite, largest))
+    return jnp.where(p == math.inf, largest, jnp.where(p > 0, finite, np.nan)).astype(x.dtype)
 
 
 def call_of(body: Any) -> OperationScope | None:
@@ -46,7 +87,7 @@ def call_of(body: Any) -> OperationScope | None:
     x, axes = inputs[0].aval, scope.static["plan"].axes
     if x.ndim < -axes[0].position or input_shape(x.shape, axes) != x.shape:
         return None
-    (call,) = jax.make_jaxpr(functools.partial(norm, **scope.static))(x).eqns
+    (call,) = jax.make_jaxpr(partial(norm, **scope.static))(x).eqns
     return scope if str(jaxprs.opened(call.params["jaxpr"])) == str(jaxprs.opened(body)) else None
 
 
@@ -54,15 +95,19 @@ def _magnitude(x: Array) -> Array:
     return jnp.where(x > 0, x, jnp.where(x < 0, -x, lax.stop_gradient(jnp.abs(x))))
 
 
-def _power(x: Array, p: float) -> Array:
+def _power(x: Array, p: Any) -> Array:
     """`|x| ** p`, with gradient 0 at 0, and at inf and NaN, which would spoil a zero cotangent."""
-    if p == 1:
+    known = p if isinstance(p, float) else None
+    if known == 1:
         return _magnitude(x)
     magnitude = lax.stop_gradient(jnp.abs(x))
-    regular = (magnitude < math.inf) & ((magnitude > 0) | (p == 2))
+    regular = (magnitude < math.inf) & ((magnitude > 0) | (known == 2))
     safe = jnp.where(regular, x, 1)
-    power = safe * safe if p == 2 else jnp.sqrt(jnp.abs(safe)) if p == 0.5 else jnp.abs(safe) ** p
-    return jnp.where(regular, power, magnitude)
+    if known == 2:
+        return jnp.where(regular, safe * safe, magnitude)
+    return jnp.where(
+        regular, jnp.sqrt(jnp.abs(safe)) if known == 0.5 else jnp.abs(safe) ** p, magnitude
+    )
 
 
 def _at_three_scales(x: Array, plan: Pool, p: float, lowering: str) -> Array:
@@ -83,19 +128,12 @@ def _at_three_scales(x: Array, plan: Pool, p: float, lowering: str) -> Array:
     return _power(sums, 1 / p) * unscale
 
 
-def _scaled_by_largest(x: Array, axis: Axis, name: str, p: float, lowering: str) -> Array:
-    """Higher powers span too many scales, so each window is divided by its own largest element."""
-
-    def taps(source: Array, along: Axis) -> list[Array]:
-        plans = (Pool((some_taps(along, tap, 1),)) for tap in range(along.window))
-        return [window_sum(source, plan=plan, lowering=lowering) for plan in plans]
-
-    source, outer, rest = x, axis, None
-    if axis.window > NORM_TAPS:
-        inner, outer, rest = split(axis, NORM_TAPS // 2, overlap=False)
-        source = _scaled_by_largest(x, inner, "", p, lowering)
-    parts = taps(source, outer) + (taps(x, rest) if rest else [])
-    largest = extreme(lax.stop_gradient(x), Pool((axis,), "max", name), lowering)
+def _merge(norms: list[Array], p: Any, lowering: str) -> Array:
+    """Higher powers span too many scales, so each window is divided by its own largest part."""
+    if not isinstance(p, float):
+        norms = [broadcast_against(part, p, lowering) for part in norms]
+        p = broadcast_against(p, lax.stop_gradient(norms[0]), lowering)
+    largest = functools.reduce(jnp.maximum, lax.stop_gradient(norms))
     scale = jnp.where((largest > 0) & (largest < math.inf), largest, 1)
-    powers = functools.reduce(operator.add, (_power(part / scale, p) for part in parts))
+    powers = functools.reduce(operator.add, (_power(part / scale, p) for part in norms))
     return _power(powers, 1 / p) * scale

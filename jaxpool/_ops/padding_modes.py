@@ -35,5 +35,5 @@ def copied_elements(indices: Array, edges: Edges, axes: Axes) -> Array:
     for axis, place in zip(axes, unravel(jnp.maximum(indices, 0), [axis.size for axis in axes])):
         frame = frames.get(axis.position)
         copied *= as_index(frame.size if frame else axis.size)
-        copied += sources(frame, edges.mode, place) if frame else place
+        copied += sources(frame, place) if frame else place
     return jnp.where(indices < 0, -1, copied)

@@ -9,12 +9,21 @@ from jaxpool._plan.sizes import Size, is_static, larger, smaller
 
 @dataclass(frozen=True, slots=True)
 class Frame:
-    """`count` places from `start` on, along an axis whose `size` elements lie at 0 and up."""
+    """`count` places from `start` on, along an axis whose `size` elements lie at 0 and up.
+
+    It is filled as `jnp.pad` does in `mode`: "reflect", "symmetric", "edge" or "wrap".
+    """
 
     position: int
     size: Size
     start: Size
     count: Size
+    mode: str
+
+    @property
+    def period(self) -> Size:
+        mirrored = 2 * self.size if self.mode == "symmetric" else larger(2 * self.size - 2, 1)
+        return self.size if self.mode == "wrap" else mirrored
 
     @property
     def is_static(self) -> bool:
@@ -28,13 +37,9 @@ class Frame:
 
 @dataclass(frozen=True, slots=True)
 class Edges:
-    """Frames that are filled as `jnp.pad` fills them in `mode`: "reflect", "edge" or "wrap".
-
-    If `transposed`, the sum of each element's copies in such an array.
-    """
+    """An array in its frames or, if `transposed`, the sum of each element's copies in those."""
 
     frames: tuple[Frame, ...]
-    mode: str
     transposed: bool = False
 
     @property
@@ -55,28 +60,25 @@ class Run(NamedTuple):
     step: int
 
 
-def period(size: Size, mode: str) -> Size:
-    return size if mode == "wrap" else larger(2 * size - 2, 1)
-
-
-def runs(frame: Frame, mode: str) -> list[Run]:
+def runs(frame: Frame) -> list[Run]:
     found: list[Run] = []
     at = 0
     while at < frame.count:
-        first, step, available = _run_from(frame.start + at, frame.size, mode)
+        first, step, available = _run_from(frame.start + at, frame)
         length = min(available or frame.count, frame.count - at)
         found.append(Run(at, length, first - (length - 1) * (step < 0), step))
         at += length
     return found
 
 
-def _run_from(place: int, size: int, mode: str) -> tuple[int, int, int | None]:
+def _run_from(place: int, frame: Frame) -> tuple[int, int, int | None]:
     """The element at `place`, the step to the next, and for how long that goes on, if it ends."""
+    size, mode = frame.size, frame.mode
     if size == 1 or (mode == "edge" and place >= size):
         return size - 1, 0, None
     if mode == "edge" and place < 0:
         return 0, 0, -place
-    phase = place % period(size, mode)
+    phase = place % frame.period
     if phase < size:
         return phase, 1, size - phase
-    return 2 * size - 2 - phase, -1, 2 * size - 2 - phase
+    return frame.period - phase - (mode == "symmetric"), -1, frame.period - phase

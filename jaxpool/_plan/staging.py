@@ -9,8 +9,8 @@ ONE_STAGE_TAPS = 9
 ONE_AXIS_TAPS = 16
 STAGE_PARTS = 4
 """How many pieces a longer window is cut into."""
-NORM_TAPS = 8
-"""The most taps that one step of a high-order norm scales and adds."""
+MERGED_TAPS = 8
+"""The most taps that one step of a variance or a high-order norm merges."""
 ROUTED_TAPS = 49
 """Up to this many taps, a gradient from indices is routed by tap number and needs no scatter."""
 SPELLED_TAPS = 49

@@ -1,4 +1,7 @@
-"""Convolution and its two gradients, which transpose into each other."""
+"""Convolution and its two gradients, which transpose into each other.
+
+Each takes segment ids as an optional third operand, which has the axes of the data.
+"""
 
 from collections.abc import Callable, Sequence
 from dataclasses import replace
@@ -17,7 +20,8 @@ from jaxpool._primitives.definition import define
 from jaxpool._primitives.linear import define_transposes
 
 
-def _infer(form: Kind, a: Any, b: Any, plan: Convolution) -> list[Result]:
+def _infer(form: Kind, a: Any, b: Any, *rest: Any) -> list[Result]:
+    plan = rest[-1]
     data = [aval for aval, role in zip((a, b), ROLES[form]) if role != "kernel"]
     meshes.refuse_explicit_split(data, [axis.position for axis in plan.axes])
     shape = shapes_by_role(form, a.shape, b.shape, plan)[ROLES[form][2]]
@@ -38,7 +42,14 @@ def _batch(
     form: Kind, arrays: Sequence[Array], dims: Sequence[int | None], plan: Convolution
 ) -> tuple[list[Array], Convolution, int]:
     if ROLES[form][1] == "kernel" and dims[0] is not None and dims[1] is None:
-        return [jnp.moveaxis(arrays[0], dims[0], plan.mapped), arrays[1]], plan, plan.mapped
+        data, *ids = (jnp.moveaxis(a, 0, plan.mapped) for a in stacked(arrays[::2], dims[::2]))
+        return [data, arrays[1], *ids], plan, plan.mapped
+    if dims[0] is dims[1] is None:  # the result's shape follows from the first two
+        size = arrays[2].shape[dims[2] or 0]
+        arrays, dims = (
+            [jnp.broadcast_to(arrays[0], (size, *arrays[0].shape)), *arrays[1:]],
+            [0, *dims[1:]],
+        )
     return stacked(arrays, dims), replace(plan, mapped=plan.mapped + 1), 0
 
 
@@ -52,14 +63,14 @@ def _define(form: Kind) -> PlannedPrimitive:
 def _transpose(form: PlannedPrimitive, order: int) -> Callable[..., Array]:
     """The cotangent comes first if `order` is 1, and last if it is -1. It may fill its type."""
 
-    def rule(cotangent: Array, other: Array, *, plan: Convolution, lowering: str) -> Any:
+    def rule(cotangent: Array, other: Array, *ids: Array, plan: Convolution, lowering: str) -> Any:
         plan = replace(plan, integer_types=(other.dtype.name,) * len(plan.integer_types))
-        return form(*(cotangent, other)[::order], plan=plan, lowering=lowering)
+        return form(*(cotangent, other)[::order], *ids, plan=plan, lowering=lowering)
 
     return rule
 
 
 conv, input_gradient, kernel_gradient = map(_define, ROLES)
-define_transposes(conv, _transpose(input_gradient, 1), _transpose(kernel_gradient, -1))
-define_transposes(input_gradient, _transpose(conv, 1), _transpose(kernel_gradient, 1))
-define_transposes(kernel_gradient, _transpose(input_gradient, -1), _transpose(conv, -1))
+define_transposes(conv, _transpose(input_gradient, 1), _transpose(kernel_gradient, -1), None)
+define_transposes(input_gradient, _transpose(conv, 1), _transpose(kernel_gradient, 1), None)
+define_transposes(kernel_gradient, _transpose(input_gradient, -1), _transpose(conv, -1), None)

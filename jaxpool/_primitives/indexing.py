@@ -1,4 +1,4 @@
-"""Copying rows that are known while tracing, and reading and writing at indices that are data."""
+"""Taking rows that are known while tracing, and reading and writing at indices that are data."""
 
 from collections.abc import Callable
 from dataclasses import replace
@@ -11,6 +11,7 @@ from jaxpool._jax.primitive import PlannedPrimitive, Result, broadcast_result
 from jaxpool._plan.edges import Edges
 from jaxpool._plan.kinds import Kind
 from jaxpool._plan.plans import Rows, Slots
+from jaxpool._plan.resizing import Resize
 from jaxpool._primitives.definition import define
 from jaxpool._primitives.linear import define_transposes
 
@@ -20,13 +21,13 @@ def _infer_rows(x: Any, plan: Rows) -> list[Result]:
     return [broadcast_result([x], {plan.bins.position: plan.size}, x.dtype)]
 
 
-def _infer_edges(x: Any, plan: Edges) -> list[Result]:
+def _infer_sizes(x: Any, plan: Edges | Resize) -> list[Result]:
     meshes.refuse_explicit_split([x], list(plan.sizes))
     return [broadcast_result([x], plan.sizes, x.dtype)]
 
 
 def _define_copying(kind: Kind, infer: Callable[..., list[Result]]) -> PlannedPrimitive:
-    def transpose(g: Array, *, plan: Rows | Edges, lowering: str) -> Any:
+    def transpose(g: Array, *, plan: Rows | Edges | Resize, lowering: str) -> Any:
         return copy(g, plan=replace(plan, transposed=not plan.transposed), lowering=lowering)
 
     copy = define(kind, infer)
@@ -35,7 +36,8 @@ def _define_copying(kind: Kind, infer: Callable[..., list[Result]]) -> PlannedPr
 
 
 copy_rows = _define_copying(Kind.COPY_ROWS, _infer_rows)
-copy_edges = _define_copying(Kind.COPY_EDGES, _infer_edges)
+copy_edges = _define_copying(Kind.COPY_EDGES, _infer_sizes)
+resize = _define_copying(Kind.RESIZE, _infer_sizes)
 
 
 def _infer_written(*args: Any) -> list[Result]:

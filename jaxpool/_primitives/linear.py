@@ -4,21 +4,18 @@ import functools
 from collections.abc import Callable
 from typing import Any
 
-from jax import Array
+from jax import Array, lax
 
-from jaxpool._jax import autodiff
+from jaxpool._jax import autodiff, meshes
 from jaxpool._jax.primitive import PlannedPrimitive
 from jaxpool._primitives.broadcast import fit_cotangent
 
 
 def define_transposes(operation: PlannedPrimitive, *rules: Callable[..., Array] | None) -> None:
-    """One rule per operand, or None for integer operands.
+    """One rule per operand, or None for integer operands, the last of which may be left out.
 
     A rule takes the cotangent, then the other operands, then the parameters.
     """
-
-    def term(index: int, tangent: Array, *arrays: Array, **params: Any) -> Any:
-        return operation(*arrays[:index], tangent, *arrays[index + 1 :], **params)
 
     def transpose(cotangent: Any, *arrays: Any, **params: Any) -> list[Any]:
         cotangents: list[Any] = [None] * len(arrays)
@@ -29,6 +26,16 @@ def define_transposes(operation: PlannedPrimitive, *rules: Callable[..., Array] 
             cotangents[index] = fit_cotangent(result, arrays[index].aval, params["lowering"])
         return cotangents
 
-    terms = (functools.partial(term, i) if rule else None for i, rule in enumerate(rules))
-    autodiff.defjvp(operation.primitive, *terms)
+    def jvp(arrays: Any, tangents: Any, **params: Any) -> tuple[Array, Any]:
+        terms = [
+            operation(*arrays[:n], tangent, *arrays[n + 1 :], **params)
+            for n, (rule, tangent) in enumerate(zip(rules, tangents))
+            if rule and not isinstance(tangent, autodiff.Zero)
+        ]
+        result = operation(*arrays, **params)
+        if not terms:
+            return result, autodiff.Zero(meshes.type_of(result).to_tangent_aval())
+        return result, functools.reduce(lax.add, terms)
+
+    operation.define_jvp(jvp)
     autodiff.primitive_transposes[operation.primitive] = transpose

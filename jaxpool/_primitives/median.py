@@ -5,6 +5,7 @@ element is arbitrary.
 """
 
 import math
+from dataclasses import replace
 from typing import Any
 
 import jax.numpy as jnp
@@ -44,7 +45,7 @@ def _middles_jvp(primals: Any, tangents: Any, *, plan: Median, lowering: str) ->
     middles = window_middles(*primals, plan=plan, lowering=lowering)
 
     def follow(middle: Array) -> Any:
-        taps = _find_taps(x, middle, *mask, plan=Median(plan.axes), lowering=lowering)
+        taps = _find_taps(x, middle, *mask, plan=replace(plan, name=""), lowering=lowering)
         return _at_taps(autodiff.instantiate_zeros(tangents[0]), taps, plan, lowering)
 
     if plan.has_one_middle(bool(mask)):

@@ -1,9 +1,9 @@
 """A traced program, in which each value knows what computes it and what reads it."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 
@@ -69,31 +69,49 @@ class Node:
         return self.equation.primitive.bind(*arrays, **self.params | changes)
 
 
+Inlines: TypeAlias = Callable[[Node], bool]
+"""Whether the body of a call takes its place. The node has no outputs yet."""
+
+
 class Graph:
     """One level of a program. Its `inputs` start with the constants."""
 
-    def __init__(self, jaxpr: Any, parent: Node | None = None) -> None:
-        jaxpr = jaxprs.opened(jaxpr)
-        values = {x: Value(x.aval) for x in (*jaxpr.constvars, *jaxpr.invars)}
-        self.inputs, self.nodes = list(values.values()), list[Node]()
-
-        def read(atoms: Any, consumer: Node | None) -> list[Value]:
-            found = [Value(x.aval, x.val) if jaxprs.is_literal(x) else values[x] for x in atoms]
-            for value in found:
+    def __init__(
+        self, jaxpr: Any, parent: Node | None = None, inlines: Inlines | None = None
+    ) -> None:
+        jaxpr, self._inlines = jaxprs.opened(jaxpr), inlines
+        self.inputs = [Value(x.aval) for x in (*jaxpr.constvars, *jaxpr.invars)]
+        self.nodes = list[Node]()
+        self.outputs = self._add(jaxpr, self.inputs, parent)
+        for consumer in (*self.nodes, None):
+            for value in consumer.inputs if consumer else self.outputs:
                 value.consumers.append(consumer)
-            return found
+
+    def _add(self, jaxpr: Any, inputs: list[Value], parent: Node | None) -> list[Value]:
+        values = dict(zip((*jaxpr.constvars, *jaxpr.invars), inputs, strict=True))
+
+        def read(atoms: Any) -> list[Value]:
+            return [Value(x.aval, x.val) if jaxprs.is_literal(x) else values[x] for x in atoms]
 
         for equation in jaxpr.eqns:
-            self.nodes.append(node := Node(equation, [], [], parent))
-            node.inputs = read(equation.invars, node)
-            node.outputs = [Value(x.aval, producer=node) for x in equation.outvars]
+            node = Node(equation, read(equation.invars), [], parent)
+            if self._inlines and self._inlines(node):
+                closed = next(jaxprs.inner_jaxprs(equation))
+                body = jaxprs.opened(closed)
+                known = zip(body.constvars, getattr(closed, "consts", ()))
+                node.outputs = self._add(
+                    body, [Value(x.aval, c) for x, c in known] + node.inputs, node
+                )
+            else:
+                node.outputs = [Value(x.aval, producer=node) for x in equation.outvars]
+                self.nodes.append(node)
             values.update(zip(equation.outvars, node.outputs))
-        self.outputs = read(jaxpr.outvars, None)
+        return read(jaxpr.outvars)
 
 
-def walk(jaxpr: Any, parent: Node | None = None) -> Iterator[Node]:
+def walk(jaxpr: Any, parent: Node | None = None, inlines: Inlines | None = None) -> Iterator[Node]:
     """Every node, at any depth, in program order."""
-    for node in Graph(jaxpr, parent).nodes:
+    for node in Graph(jaxpr, parent, inlines).nodes:
         yield node
         for body in jaxprs.inner_jaxprs(node.equation):
-            yield from walk(body, node)
+            yield from walk(body, node, inlines)

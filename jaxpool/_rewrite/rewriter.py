@@ -7,7 +7,7 @@ import jax
 
 from jaxpool._jax import jaxprs, meshes
 from jaxpool._jax.interpreter import Interpreter, in_place_of
-from jaxpool._rewrite.graph import Graph, Node, Value, walk
+from jaxpool._rewrite.graph import Graph, Inlines, Node, Value, walk
 
 
 class Replacement(NamedTuple):
@@ -29,19 +29,19 @@ Rules: TypeAlias = dict[str, Callable[[Node], Verdict]]
 
 
 class Rewriter(Interpreter):
-    def __init__(self, rules: Rules) -> None:
+    def __init__(self, rules: Rules, inlines: Inlines | None = None) -> None:
         super().__init__()
-        self._rules = rules
+        self._rules, self._inlines = rules, inlines
 
     def evaluate(self, jaxpr: Any, *args: Any) -> list[Any]:
-        graph = Graph(jaxpr)
+        graph = Graph(jaxpr, None, self._inlines)
         arrays = dict(zip(graph.inputs, args, strict=True))
 
         def read(values: Sequence[Value]) -> list[Any]:
             return [arrays[x] if x.literal is None else x.literal for x in values]
 
         for node, replacement in self._needed(graph):
-            with in_place_of(node.equation):
+            with in_place_of(*(each.equation for each in (*node.parents, node))):
                 if replacement is None:
                     results = self.bind(node.equation, read(node.inputs))
                 else:
@@ -50,7 +50,8 @@ class Rewriter(Interpreter):
         return read(graph.outputs)
 
     def may_change(self, equation: Any) -> bool:
-        nodes = (node for body in jaxprs.inner_jaxprs(equation) for node in walk(body))
+        bodies = jaxprs.inner_jaxprs(equation)
+        nodes = (node for body in bodies for node in walk(body, None, self._inlines))
         has_rule = jaxprs.name_of(equation) in self._rules
         return has_rule or any(self._verdict(node) is not None for node in nodes)
 

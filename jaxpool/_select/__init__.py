@@ -22,8 +22,10 @@ def choose(
     p = problem(kind, plan, operands, lowering, target)
     if isinstance(plan, FinishedSum):  # its divisors count the padding that trimming would drop
         return tuning.choose(p)
-    if isinstance(plan, Pool):
+    if isinstance(plan, Pool) and kind is not Kind.STORE:
         return trimming.of_windows(tuning.choose, p)
+    if isinstance(plan, Convolution) and len(operands) == 3:  # its segments fix the length
+        return first_willing(ConvProblem.of(p))
     if isinstance(plan, Convolution):
         return trimming.of_windows(lambda p: first_willing(ConvProblem.of(p)), p)
     return trimming.of_patches(p) if isinstance(plan, Patches) else first_willing(p)

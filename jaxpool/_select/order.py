@@ -6,12 +6,15 @@ was asked for. Platforms that nothing is tuned for have "lax".
 
 from jaxpool._backends.apple import convolution as apple_convolution
 from jaxpool._backends.apple import pooling as apple_pooling
+from jaxpool._backends.apple import resizing as apple_resizing
 from jaxpool._backends.apple import rows as apple_rows
 from jaxpool._backends.cpu import convolution as cpu_convolution
 from jaxpool._backends.cpu import pooling as cpu_pooling
+from jaxpool._backends.cpu import sampling as cpu_sampling
 from jaxpool._backends.cuda import convolution as cuda_convolution
 from jaxpool._backends.cuda import pooling as cuda_pooling
 from jaxpool._backends.method import Method
+from jaxpool._backends.xla import resizing
 from jaxpool._backends.xla.boxes import taps
 from jaxpool._backends.xla.convolution import (
     conv_general,
@@ -23,6 +26,7 @@ from jaxpool._backends.xla.convolution import (
     matmul,
     per_group,
     row_by_row,
+    segments,
     shifted_products,
     subpixel,
 )
@@ -51,7 +55,9 @@ ORDER = {
     **_tried(ALL, *slices.METHODS, *winners.METHODS, *gradients.SCATTERS),
     **_tried(ALL - LAX, gradients.SPREAD_BY_PHASES),
     **_tried(ALL, *gradients.SPREADS),
-    # Convolution
+    # Convolution. No later method takes segments.
+    **_tried(CPU, cpu_convolution.WITHIN_SEGMENTS),
+    **_tried(ALL, segments.METHOD),
     **_tried(ALL, integer_digits.METHOD),
     **_tried(CPU, fft.METHOD, *cpu_convolution.METHODS),
     **_tried(GPU, cuda_convolution.METHOD),
@@ -66,7 +72,11 @@ ORDER = {
     **_tried(CPU, im2col.BY_DEPTH),
     **_tried(APPLE, apple_convolution.METHOD),
     **_tried(ALL, *forward_only.METHODS, *conv_general.METHODS),
-    # Patches, medians and boxes
+    # Resizing, patches, medians and boxes
+    **_tried(CPU, *cpu_sampling.METHODS),
+    **_tried(ALL, resizing.BY_SLICES),
+    **_tried(APPLE, apple_resizing.METHOD),
+    **_tried(ALL, *resizing.BY_GATHERS),
     **_tried(ALL, unfolding.BY_RESHAPE),
     **_tried(CPU, unfolding.BY_GATHER),
     **_tried(ALL, *unfolding.BY_SELECTS, *folding.METHODS),

@@ -34,8 +34,10 @@ def _stock(node: Node) -> Replacement:
         return Replacement(node.inputs, _round_to_half)
     if kind is Kind.WINDOW_EXTREME and is_called_from("jax2onnx"):
         return Replacement(node.inputs, partial(_maxima_at_rank_three, plan))
-    if kind in (Kind.CONV, Kind.INPUT_GRADIENT) and _is_one_convolution(
-        kind, plan, operands[0].ndim
+    if (
+        kind in (Kind.CONV, Kind.INPUT_GRADIENT)
+        and len(operands) == 2
+        and _is_one_convolution(kind, plan, operands[0].ndim)
     ):
         return Replacement(node.inputs, partial(_convolve, kind, plan))
     return Replacement(node.inputs, _as_lax(kind, plan, operands))

@@ -57,7 +57,8 @@ def test_pooling_is_one_reduce_window_with_the_descriptors_geometry(kind, platfo
         ),
         (layer, [(1, 1, 3, 2), (1, 1, 2, 1), (1, 1, 1, 2), (0, 0, 0, 0, 2, 2, 1, 1)]),
     ):
-        (op,) = named("reduce_window", fn, X, platform=platform)
+        op, *nan_check = named("reduce_window", fn, X, platform=platform)
+        assert len(nan_check) == (kind == "max" and platform == "cpu")
         attributes = "window_dimensions", "window_strides", "window_dilations", "padding"
         assert list(map(op.integers, attributes)) == expected
 

@@ -6,9 +6,9 @@ from functools import partial
 
 from jax import Array
 
-from jaxpool._backends.convolution import FAST_TRANSFORMS, FORMS, ConvProblem
+from jaxpool._backends.convolution import FAST_TRANSFORMS, FORMS, SEGMENTED, ConvProblem
 from jaxpool._backends.cpu import library
-from jaxpool._backends.cpu.convolution_calls import backwards, convolve
+from jaxpool._backends.cpu.convolution_calls import backwards, convolve, within_segments
 from jaxpool._backends.cpu.library import MOST_PHASES, USABLE
 from jaxpool._backends.method import Method, Need
 from jaxpool._plan.kinds import Kind
@@ -136,6 +136,21 @@ def _by(algorithm: str, planes: bool = False) -> Callable[..., Array]:
     return partial(convolve, algorithm=algorithm, planes=planes)
 
 
+def _in_segments(p: ConvProblem, *arrays: Array) -> Array:
+    grouped = "small_groups" if _has_small_groups(p) else "direct"
+    return within_segments(p, *arrays, algorithm="filter" if _suits_pixel_vectors(p) else grouped)
+
+
+WITHIN_SEGMENTS = Method(
+    "segment kernel",
+    "it skips the taps in other segments",
+    _in_segments,
+    FORMS,
+    SEGMENTED,
+    *_COVERED,
+    Need(lambda p: not p.given.mapped, "kernels or ids are mapped"),
+    Need(lambda p: p.operands[2].dtype.itemsize <= 4, "it takes ids of up to 32 bits"),
+)
 METHODS = (
     _method(
         "filter kernel",

@@ -5,11 +5,13 @@ which the three forms share.
 """
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import partial
 
 import jax
+import jax.numpy as jnp
+import numpy as np
 from jax import Array, lax
 
 from jaxpool._arrays.dtypes import widened
@@ -19,6 +21,7 @@ from jaxpool._backends.xla.convolution import conv_general
 from jaxpool._plan.kinds import Kind
 from jaxpool._plan.plans import Convolution
 from jaxpool._plan.roles import ROLES, shapes_by_role
+from jaxpool._plan.sizes import with_sizes
 from jaxpool._plan.stages import reversed_axis
 
 
@@ -26,6 +29,13 @@ def convolve(p: ConvProblem, a: Array, b: Array, *, algorithm: str, planes: bool
     """With `planes` the algorithm takes channels-first data as it is."""
     planes &= p.layout.is_channels_first
     return _in_layout(p, a, b, partial(_call, p.kind, algorithm=algorithm, planes=planes), planes)
+
+
+def within_segments(p: ConvProblem, a: Array, b: Array, ids: Array, *, algorithm: str) -> Array:
+    (axis,) = p.given.axes
+    ids = jnp.broadcast_to(ids, with_sizes(a.shape, {p.given.channel_position: 1}))
+    rows = jnp.moveaxis(ids, axis.position, -1).reshape(-1, axis.size).astype(np.int32)
+    return _in_layout(p, a, b, partial(_call, p.kind, algorithm=algorithm, ids=[rows]), False)
 
 
 def backwards(p: ConvProblem, a: Array, b: Array) -> Array:
@@ -54,18 +64,25 @@ def _in_layout(
 
     def transposed(a: Array, b: Array, plan: Convolution) -> Array:
         a, b = (
-            x if r == "kernel" else _swapped(x, 2).reshape(p.layout.shapes[r])
+            x if r == "kernel" else swapped(x, 2).reshape(p.layout.shapes[r])
             for x, r in zip((a, b), operand_roles)
         )
         result = form(a, b, plan)
-        return result if role == "kernel" else _swapped(result, -1)
+        return result if role == "kernel" else swapped(result, -1)
 
     method = transposed if first and not planes else form
     return p.layout.apply(method, widened(a), widened(b), channels_first=first).astype(a.dtype)
 
 
 def _call(
-    kind: Kind, a: Array, b: Array, plan: Convolution, *, algorithm: str, planes: bool = False
+    kind: Kind,
+    a: Array,
+    b: Array,
+    plan: Convolution,
+    *,
+    algorithm: str,
+    planes: bool = False,
+    ids: Sequence[Array] = (),
 ) -> Array:
     if planes:
         axes = tuple(replace(axis, position=axis.position + 1) for axis in plan.axes)
@@ -77,6 +94,7 @@ def _call(
         jax.ShapeDtypeStruct(shapes[ROLES[kind][2]], a.dtype),
         a,
         b,
+        *ids,
         kind=kind.value,
         algorithm=algorithm,
         axes=library.geometry(plan.axes),
@@ -89,11 +107,11 @@ def _call(
     return result
 
 
-def _swapped(x: Array, cut: int) -> Array:
-    """The batch, then the axes from `cut` on as one, then those before it as one."""
+def swapped(x: Array, cut: int) -> Array:
+    """The first axis, then the axes from `cut` on as one, then those before it as one."""
     x = x.reshape(x.shape[0], math.prod(x.shape[1:cut]), -1)
     if 1 in x.shape[1:]:
         return x.swapaxes(1, 2)
     shape = jax.ShapeDtypeStruct((x.shape[0], x.shape[2], x.shape[1]), x.dtype)
-    swapped: Array = library.call("transpose", shape, x)
-    return swapped
+    result: Array = library.call("transpose", shape, x, shape=x.shape)
+    return result

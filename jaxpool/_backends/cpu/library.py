@@ -11,7 +11,7 @@ from jax import Array
 
 from jaxpool._arrays.dtypes import is_float
 from jaxpool._backends.kernels import needs, setting, turned_off
-from jaxpool._backends.method import Need
+from jaxpool._backends.method import STATIC, Need
 from jaxpool._jax import custom_calls
 from jaxpool._plan.axis import Axes
 
@@ -19,7 +19,8 @@ MOST_AXES = 3
 MOST_PHASES = 4096
 """A gradient makes a pass for each phase of the strides."""
 _LANES = {"avx512": 16, "avx2": 8, "neon": 4}
-_HANDLERS = ("pool", "convolve", "transpose")
+_HANDLERS = ("pool", "convolve", "transpose", "resize", "boxes")
+"""Each has a custom call of its own name, for profiles."""
 _FOLDER = Path(__file__).parent
 
 
@@ -47,8 +48,7 @@ def _load() -> tuple[list[str], str]:
         for name in reversed(query().decode().split()):
             library = ctypes.CDLL(str(_library(name)))
             for handler in _HANDLERS:
-                function = getattr(library, f"jaxpool_{handler}")
-                custom_calls.register(f"jaxpool_{handler}_{name}", function, "cpu")
+                custom_calls.register(f"jaxpool_{handler}_{name}", library.jaxpool_call, "cpu")
             loaded.insert(0, name)
     except (OSError, AttributeError, RuntimeError) as error:
         absence = f"the kernels did not load ({error})"
@@ -75,12 +75,17 @@ def kernels() -> Kernels:
 def geometry(axes: Axes) -> Any:
     """Six numbers for each of three axes. Leading ones of size 1 make up the count."""
     rows = [(a.size, a.window, a.stride, a.dilation, a.before, a.outputs) for a in axes]
-    return np.array([(1, 1, 1, 1, 0, 1)] * (MOST_AXES - len(axes)) + rows, np.int64).ravel()
+    return [(1, 1, 1, 1, 0, 1)] * (MOST_AXES - len(axes)) + rows
 
 
 def call(handler: str, results: Any, *arrays: Array, **attributes: Any) -> Any:
+    """Attributes are strings, or any nest of integers."""
     target = f"jaxpool_{handler}_{kernels().instruction_set}"
-    return custom_calls.call(target, results, arrays, attributes)
+    plain = {
+        name: value if isinstance(value, str) else np.array(value, np.int64).ravel()
+        for name, value in attributes.items()
+    }
+    return custom_calls.call(target, results, arrays, {"handler": handler, **plain})
 
 
 def _library(name: str) -> Path:
@@ -99,11 +104,15 @@ def _offsets_fit(axes: Axes) -> bool:
     return bool(math.prod(extents) <= 2**16 * math.prod(max(a.size, a.outputs) for a in axes))
 
 
+PRESENT = needs(Need(lambda _: not kernels().absence, lambda: kernels().absence))
+FLOATS = Need(lambda p: _takes_type(p.operands[0].dtype), "it takes floats of up to 32 bits")
 USABLE = (
-    *needs(Need(lambda _: not kernels().absence, lambda: kernels().absence)),
-    Need(lambda p: _takes_type(p.operands[0].dtype), "it takes floats of up to 32 bits"),
+    *PRESENT,
+    STATIC,
+    FLOATS,
     Need(lambda p: _offsets_fit(p.plan.axes), "strides or dilations reach far beyond the data"),
 )
+"""For windows."""
 
 # A deserialized executable names its handlers, and never passes through our lowering.
 if not turned_off():

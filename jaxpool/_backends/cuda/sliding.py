@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 from jaxpool._backends import kernels
 from jaxpool._backends.cuda import launcher
-from jaxpool._backends.method import Need
+from jaxpool._backends.method import STATIC, Need
 from jaxpool._plan.axis import Axes, Axis, placed_axis
 from jaxpool._plan.sizes import Size, ceil_div
 
@@ -22,6 +22,7 @@ USABLE: tuple[Need, ...] = (
         Need(lambda p: p.target.platforms == ("cuda",), "it is for NVIDIA's GPUs"),
         Need(lambda _: not launcher.absence(), lambda: launcher.absence()),
     ),
+    STATIC,
     Need(lambda p: p.operands[0].dtype.name in _TYPES, f"it takes {', '.join(_TYPES)}"),
 )
 UNIT = placed_axis(0, 1, 1, 1, 1, 0, 1)

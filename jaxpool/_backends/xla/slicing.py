@@ -11,6 +11,7 @@ from jaxpool._backends.flags import Flags
 from jaxpool._backends.xla.padding import framed, pad
 from jaxpool._backends.xla.partitioner.steps import strided_slice
 from jaxpool._plan.axis import Axes, is_mostly_padding, output_shape
+from jaxpool._plan.footprints import Footprint
 from jaxpool._plan.sizes import ceil_div
 
 
@@ -30,12 +31,16 @@ def tap_slice(frame: Array, axes: Axes, tap: Sequence[int]) -> Array:
     return strided_slice(frame, starts, limits, strides)
 
 
-def tap_slices(x: Array, axes: Axes, fill: Any, flags: Flags) -> list[Array]:
+def tap_slices(
+    x: Array, axes: Axes, fill: Any, flags: Flags, footprint: Footprint | None = None
+) -> list[Array]:
     """What each tap reads in every window."""
+    taps = list(tap_numbers(axes))
+    taps = [taps[number] for number in footprint] if footprint else taps
     if flags.pad_each_tap or is_mostly_padding(axes):
-        return [_padded_tap(x, axes, tap, fill, flags) for tap in tap_numbers(axes)]
+        return [_padded_tap(x, axes, tap, fill, flags) for tap in taps]
     frame = framed(x, axes, fill, flags)
-    return [tap_slice(frame, axes, tap) for tap in tap_numbers(axes)]
+    return [tap_slice(frame, axes, tap) for tap in taps]
 
 
 def _padded_tap(x: Array, axes: Axes, tap: Sequence[int], fill: Any, flags: Flags) -> Array:

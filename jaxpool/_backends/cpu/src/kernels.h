@@ -30,8 +30,10 @@ void scatter_to_winners(const Workers&, const Pooling&, const float* gradient, c
                         float* result);
 
 // `inputs` and `outputs` count one group's channels. Weights are (taps, inputs, groups * outputs).
+// With `segments`, an id for each position, a tap with another id than its output's is padding.
 struct Convolution : Images {
   Index groups, inputs, outputs;
+  const int32_t* segments = nullptr;
 
   Index weights() const { return product(axes, &Axis::window) * inputs * groups * outputs; }
   double products() const { return double(batch) * product(axes, &Axis::outputs) * weights(); }
@@ -63,6 +65,13 @@ extern const Algorithm kDirect;
 extern const Algorithm kScattering;
 // 3x3 windows at stride 1, with a quarter of the products.
 extern const Algorithm kWinograd;
+
+// An algorithm's forms, which here heed segments too.
+bool takes_segments(const Convolution&);
+void convolve(const Workers&, const Algorithm&, const Convolution&, Direction, const float* from,
+              const float* weights, float* to);
+void weight_gradient(const Workers&, const Algorithm&, const Convolution&, const float* input,
+                     const float* gradient, float* weights);
 
 // (batch, rows, columns) to (batch, columns, rows).
 void transpose_all(const Workers&, Index batch, Index rows, Index columns, const float* from,

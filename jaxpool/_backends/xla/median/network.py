@@ -19,35 +19,36 @@ from jaxpool._plan.staging import SPELLED_TAPS
 
 
 def middles(p: Problem, x: Array, real: Array | None) -> tuple[Array, Array]:
-    plan, flags = p.plan, p.flags
-    taps = tap_slices(x, plan.axes, 0, flags)
-    below, centre, above = max(plan.taps // 2 - 1, 0), (plan.taps - 1) // 2, plan.taps // 2
+    taps = _slices(p, x)
+    below, centre, above = max(len(taps) // 2 - 1, 0), (len(taps) - 1) // 2, len(taps) // 2
     if real is None:
         ranked = _ranked(taps, (centre, above))
         return ranked[centre], ranked[above]
     # Taps that are left out become +inf and -inf in turn, which keeps the middle in its place.
     filler = jnp.array(np.inf, x.dtype)
-    for number, present in enumerate(tap_slices(real, plan.axes, False, flags)):
+    for number, present in enumerate(_slices(p, real)):
         taps[number] = jnp.where(present, taps[number], filler)
         filler = jnp.where(present, filler, -filler)
-    odd = filler > 0 if plan.taps % 2 else filler < 0
+    odd = filler > 0 if len(taps) % 2 else filler < 0
     ranked = _ranked(taps, (below, above))
     lower, upper = (jnp.where(odd, ranked[centre], ranked[rank]) for rank in (below, above))
     return lower, upper
 
 
 def find(p: Problem, x: Array, wanted: Array, real: Array | None) -> Array:
-    plan, flags = p.plan, p.flags
     # XLA would copy the whole network into each reader of the tap numbers.
-    wanted = stored(wanted, flags)
-    present = [None] * plan.taps if real is None else tap_slices(real, plan.axes, False, flags)
-    taps = zip(tap_slices(x, plan.axes, 0, flags), present)
+    wanted, numbers = stored(wanted, p.flags), p.plan.kept
+    taps = zip(_slices(p, x), [None] * len(numbers) if real is None else _slices(p, real))
     least, *others = (distance(values, wanted, kept) for values, kept in taps)
-    first = jnp.zeros(wanted.shape, np.int32)
-    for number, gap in enumerate(others, 1):
+    first = jnp.full(wanted.shape, numbers[0], np.int32)
+    for number, gap in zip(numbers[1:], others):
         nearer = gap < least
         least, first = jnp.where(nearer, gap, least), jnp.where(nearer, number, first)
     return first
+
+
+def _slices(p: Problem, x: Array) -> list[Array]:
+    return tap_slices(x, p.plan.axes, 0, p.flags, p.plan.footprint)
 
 
 def _ranked(values: list[Array], ranks: tuple[int, ...]) -> dict[int, Array]:
@@ -95,5 +96,5 @@ METHOD = Method(
     "minima and maxima of a few slices fuse into one vectorised loop",
     operands.with_mask(middles, find),
     operands.KINDS,
-    Need(lambda p: p.plan.taps <= SPELLED_TAPS, "the window is large"),
+    Need(lambda p: len(p.plan.kept) <= SPELLED_TAPS, "the window is large"),
 )

@@ -1,9 +1,10 @@
 """A median's operands are the input, for `find_taps` the value wanted, and perhaps a mask."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import jax.numpy as jnp
+import numpy as np
 from jax import Array
 
 from jaxpool._backends.method import Problem
@@ -36,4 +37,13 @@ def with_mask(middles: Callable[..., Any], find: Callable[..., Array]) -> Callab
 def patches(p: Problem, x: Array) -> Array:
     """A copy of the windows, with their taps along the last axis."""
     copied: Array = p.choose(Kind.UNFOLD, Patches(p.plan.axes), [x]).run(x)
-    return copied.reshape(*output_shape(x.shape, p.plan.axes), p.plan.taps)
+    return within_footprint(p, copied.reshape(*output_shape(x.shape, p.plan.axes), p.plan.taps))
+
+
+def within_footprint(p: Problem, taps: Array, positions: Sequence[int] = (-1,)) -> Array:
+    """With zeros for the taps that are left out, which lie along `positions`."""
+    if not p.plan.footprint:
+        return taps
+    shape = with_sizes((1,) * taps.ndim, {at: taps.shape[at] for at in positions})
+    kept = np.isin(np.arange(p.plan.taps), p.plan.footprint).reshape(shape)
+    return jnp.where(kept, taps, jnp.zeros((), taps.dtype))

@@ -13,7 +13,7 @@ from jaxpool._plan.kinds import Kind
 
 
 def middles(p: Problem, x: Array, real: Array | None) -> tuple[Array, Array]:
-    real = None if real is None else operands.patches(p, real)
+    real = _real_taps(p, real, x.ndim)
     patches, taps, flags = operands.patches(p, x), p.plan.taps, p.flags
     if real is None:
         ranked = lax.sort(patches)
@@ -30,9 +30,15 @@ def middles(p: Problem, x: Array, real: Array | None) -> tuple[Array, Array]:
 
 
 def find(p: Problem, x: Array, wanted: Array, real: Array | None) -> Array:
-    real = None if real is None else operands.patches(p, real)
+    real = _real_taps(p, real, x.ndim)
     gaps = distance(operands.patches(p, x), wanted[..., None], real)
     return first_best(gaps, counting(gaps.shape, -1), -1, largest=False)[1][..., 0]
+
+
+def _real_taps(p: Problem, real: Array | None, rank: int) -> Array | None:
+    if real is None and p.plan.footprint:
+        return operands.within_footprint(p, jnp.ones((*(1,) * rank, p.plan.taps), bool))
+    return None if real is None else operands.patches(p, real)
 
 
 def distance(values: Array, wanted: Array, real: Array | None) -> Array:

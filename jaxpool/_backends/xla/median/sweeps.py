@@ -11,9 +11,7 @@ from jax import Array, lax
 
 from jaxpool._arrays.coverage import counting
 from jaxpool._arrays.reductions import COMBINE, identity
-from jaxpool._backends.method import (
-    Problem,
-)
+from jaxpool._backends.method import Problem
 from jaxpool._backends.xla.fusion import stored
 from jaxpool._backends.xla.median import operands
 from jaxpool._backends.xla.padding import framed
@@ -63,7 +61,8 @@ def tap_by_tap(p: Problem, x: Array) -> Sweep:
 
         result = jax.eval_shape(at, np.int32(0))
         start, _ = varying_alike([jnp.full(result.shape, identity(reduction, result.dtype)), x])
-        return lax.scan(step, start, lax.iota(np.int32, plan.taps), unroll=_UNROLL)[0]
+        numbers = np.int32(plan.footprint) if plan.footprint else lax.iota(np.int32, plan.taps)
+        return lax.scan(step, start, numbers, unroll=_UNROLL)[0]
 
     return sweep
 
@@ -81,6 +80,7 @@ def window_by_window(p: Problem, x: Array) -> Sweep:
             place = _starts(window, [(a.position, a.outputs, 1) for a in plan.axes], x.ndim)
             first = _starts(window, [(a.position, a.outputs, a.stride) for a in plan.axes], x.ndim)
             values = tap_slice(lax.dynamic_slice(frame, first, spans), taps, [0] * len(taps))
+            values = operands.within_footprint(p, values, positions)
             numbers = jnp.zeros((), np.int32)
             for axis in plan.axes:
                 numbers = numbers * axis.window + counting(values.shape, axis.position)

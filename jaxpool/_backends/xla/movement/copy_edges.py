@@ -3,6 +3,7 @@
 import functools
 import operator
 from collections.abc import Callable
+from dataclasses import replace
 from typing import Any
 
 import jax
@@ -17,7 +18,7 @@ from jaxpool._backends.flags import Flags
 from jaxpool._backends.method import SEVERAL_DEVICES, STATIC, Method, Need, Problem
 from jaxpool._backends.xla.padding import pad
 from jaxpool._backends.xla.reducing import reduce
-from jaxpool._plan.edges import Frame, Run, period, runs
+from jaxpool._plan.edges import Frame, Run, runs
 from jaxpool._plan.kinds import Kind
 from jaxpool._plan.sizes import ceil_div, split_axes, with_sizes
 
@@ -25,45 +26,45 @@ _FEW_COPIES = 2
 """Up to this many copies are fetched in rounds, which multiply when XLA fuses several axes."""
 _LONGEST_TABLE = 2048
 
-Along = Callable[[Array, Frame, str, Flags], Array]
+Along = Callable[[Array, Frame, Flags], Array]
 
 
-def concatenate(x: Array, frame: Frame, mode: str, flags: Flags) -> Array:
-    pieces = [_copied(x, frame.position, run) for run in runs(frame, mode)]
+def concatenate(x: Array, frame: Frame, flags: Flags) -> Array:
+    pieces = [_copied(x, frame.position, run) for run in runs(frame)]
     return lax.concatenate(pieces, frame.position % x.ndim)
 
 
-def select(x: Array, frame: Frame, mode: str, flags: Flags) -> Array:
+def select(x: Array, frame: Frame, flags: Flags) -> Array:
     """`concatenate` by pads, for which XLA exchanges halos instead of gathering the axis."""
 
     def placed(run: Run) -> Array:
         edges = {frame.position: (run.at, frame.count - run.at - run.length, 0)}
         return pad(_copied(x, frame.position, run), 0, edges, flags)
 
-    first, *others = runs(frame, mode)
+    first, *others = runs(frame)
     result = placed(first)
     for run in others:
         result = jnp.where(counting(result.shape, frame.position) < run.at, result, placed(run))
     return result
 
 
-def add_padded(g: Array, frame: Frame, mode: str, flags: Flags) -> Array:
+def add_padded(g: Array, frame: Frame, flags: Flags) -> Array:
     def placed(run: Run) -> Array:
         sums = _returned(g, frame.position, run, flags)
         after = frame.size - run.lowest - sums.shape[frame.position]
         return pad(sums, 0, {frame.position: (run.lowest, after, 0)}, flags)
 
-    return functools.reduce(operator.add, map(placed, runs(frame, mode)))
+    return functools.reduce(operator.add, map(placed, runs(frame)))
 
 
 def in_periods(fill: Along) -> Along:
     """`fill`, with a program that does not grow for a frame of many periods."""
 
-    def run(x: Array, frame: Frame, mode: str, flags: Flags) -> Array:
-        if not (cut := _periods(frame, mode)):
-            return fill(x, frame, mode, flags)
+    def run(x: Array, frame: Frame, flags: Flags) -> Array:
+        if not (cut := _periods(frame)):
+            return fill(x, frame, flags)
         one, count = cut
-        first = jnp.expand_dims(fill(x, one, mode, flags), frame.position - 1)
+        first = jnp.expand_dims(fill(x, one, flags), frame.position - 1)
         repeated = jnp.broadcast_to(first, with_sizes(first.shape, {frame.position - 1: count}))
         flat = repeated.reshape(with_sizes(x.shape, {frame.position: count * one.count}))
         return lax.slice_in_dim(flat, 0, frame.count, axis=frame.position % x.ndim)
@@ -74,35 +75,35 @@ def in_periods(fill: Along) -> Along:
 def over_periods(add: Along) -> Along:
     """The transpose of `in_periods`."""
 
-    def run(g: Array, frame: Frame, mode: str, flags: Flags) -> Array:
-        if not (cut := _periods(frame, mode)):
-            return add(g, frame, mode, flags)
+    def run(g: Array, frame: Frame, flags: Flags) -> Array:
+        if not (cut := _periods(frame)):
+            return add(g, frame, flags)
         one, count = cut
         whole = pad(g, 0, {frame.position: (0, count * one.count - frame.count, 0)}, flags)
         apart = whole.reshape(split_axes(g.shape, {frame.position: (count, one.count)}))
         sums = reduce(apart, [frame.position - 1], "sum", flags).squeeze(frame.position - 1)
-        return add(sums, one, mode, flags)
+        return add(sums, one, flags)
 
     return run
 
 
-def take(x: Array, frame: Frame, mode: str, flags: Flags) -> Array:
-    return jnp.take(x, _table(frame, mode), axis=frame.position, mode="clip")
+def take(x: Array, frame: Frame, flags: Flags) -> Array:
+    return jnp.take(x, _table(frame), axis=frame.position, mode="clip")
 
 
-def add_taken(g: Array, frame: Frame, mode: str, flags: Flags) -> Array:
+def add_taken(g: Array, frame: Frame, flags: Flags) -> Array:
     """The data's own places, plus every element's first copy, plus its second, and so on."""
     own = {frame.position: (frame.start, frame.size - frame.start - frame.count, 0)}
     total = pad(g, 0, own, flags)
-    for places in copies_in_turn(frame, mode):
+    for places in copies_in_turn(frame):
         copied = (places >= 0).reshape(with_sizes((1,) * g.ndim, {frame.position: -1}))
         total += jnp.where(copied, jnp.take(g, places, axis=frame.position, mode="clip"), 0)
     return total
 
 
-def copies_in_turn(frame: Frame, mode: str) -> Any:
+def copies_in_turn(frame: Frame) -> Any:
     """Row `n` has, for each element, the place of its `n`th copy in the padding, or else -1."""
-    table, places = _table(frame, mode), np.arange(frame.count, dtype=np.int32)
+    table, places = _table(frame), np.arange(frame.count, dtype=np.int32)
     places, turns = places[table != places + frame.start], []
     while places.size:
         elements, firsts = np.unique(table[places], return_index=True)
@@ -112,29 +113,29 @@ def copies_in_turn(frame: Frame, mode: str) -> Any:
     return turns
 
 
-def _table(frame: Frame, mode: str) -> Any:
+def _table(frame: Frame) -> Any:
     """The element at each place."""
-    steps = ((run, np.arange(run.length, dtype=np.int32)) for run in runs(frame, mode))
+    steps = ((run, np.arange(run.length, dtype=np.int32)) for run in runs(frame))
     return np.concatenate([run.lowest + (n * abs(run.step))[:: run.step or 1] for run, n in steps])
 
 
-def gather(x: Array, frame: Frame, mode: str, flags: Flags) -> Array:
-    rows = sources(frame, mode, lax.iota(np.int32, frame.count))
+def gather(x: Array, frame: Frame, flags: Flags) -> Array:
+    rows = sources(frame, lax.iota(np.int32, frame.count))
     return jnp.take(x, rows, axis=frame.position, mode="clip")
 
 
-def scatter(g: Array, frame: Frame, mode: str, flags: Flags) -> Array:
+def scatter(g: Array, frame: Frame, flags: Flags) -> Array:
     x = jax.ShapeDtypeStruct(with_sizes(g.shape, {frame.position: frame.size}), g.dtype)
-    rows = sources(frame, mode, lax.iota(np.int32, frame.count))
+    rows = sources(frame, lax.iota(np.int32, frame.count))
     return jnp.zeros_like(x).at[(..., rows, *[slice(None)] * (-1 - frame.position))].add(g)
 
 
-def _periods(frame: Frame, mode: str) -> tuple[Frame, int] | None:
+def _periods(frame: Frame) -> tuple[Frame, int] | None:
     """The frame's first period and how many there are, if that is more than three."""
-    length = period(frame.size, mode)
-    if mode == "edge" or frame.count <= 3 * length:
+    length = frame.period
+    if frame.mode == "edge" or frame.count <= 3 * length:
         return None
-    return Frame(frame.position, frame.size, frame.start, length), ceil_div(frame.count, length)
+    return replace(frame, count=length), ceil_div(frame.count, length)
 
 
 def _copied(x: Array, position: int, run: Run) -> Array:
@@ -158,14 +159,14 @@ def _method(name: str, reason: str, fill: Along, add: Along, *needs: Need) -> Me
     def run(p: Problem, x: Array) -> Array:
         along, result = (add, widened(x)) if p.plan.transposed else (fill, x)
         for frame in p.plan.frames:
-            result = along(result, frame, p.plan.mode, p.flags)
+            result = along(result, frame, p.flags)
         return result.astype(x.dtype)
 
     return Method(name, reason, run, Kind.COPY_EDGES, *needs)
 
 
 def _has_few_turns(p: Problem) -> bool:
-    turns = (copies_in_turn(frame, p.plan.mode) for frame in p.plan.frames)
+    turns = (copies_in_turn(frame) for frame in p.plan.frames)
     return not p.plan.transposed or max(map(len, turns)) <= _FEW_COPIES
 
 

@@ -1,10 +1,13 @@
-"""Adding, dividing, and rounding to float16 and back."""
+"""Adding, dividing, storing, and rounding to float16 and back."""
+
+from dataclasses import replace
 
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
 from jaxpool._backends.method import Method, Need, Problem
+from jaxpool._backends.xla.fusion import stored
 from jaxpool._backends.xla.reducing import mean
 from jaxpool._plan.kinds import Kind
 
@@ -24,12 +27,20 @@ def _mean(p: Problem, sums: Array, counts: Array) -> Array:
     return sums / counts if p.target.is_stock else mean(sums, counts, p.flags)
 
 
+def _store(p: Problem, x: Array) -> Array:
+    if p.plan:  # it only marks the start of a pool
+        return x
+    barriers = p.target.family in ("cpu", "gpu", "several") and p.mode != "apple"
+    return stored(x, replace(p.flags, barriers=barriers, on_cpu="cpu" in p.target.platforms))
+
+
 _ROUND = Kind.ROUND_TO_HALF
 # By the real platform, whatever the lowering.
 _BARRIERS = Need(lambda p: p.target.family != "apple", "Apple's plugins mishandle barriers")
 METHODS = (
     Method("add", "elementwise", lambda _, a, b: jnp.add(a, b), Kind.ADD_BROADCAST),
     Method("divide", "elementwise", _mean, Kind.MEAN),
+    Method("merged slices", "the parts of a window merge without loss", _store, Kind.STORE),
     Method("casts around a barrier", "XLA would delete them", _across_barrier, _ROUND, _BARRIERS),
     Method("casts", "they need no barrier", lambda _, x: across_magnitude(x), _ROUND),
 )

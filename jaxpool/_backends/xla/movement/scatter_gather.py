@@ -30,7 +30,7 @@ def read(x: Array, indices: Array, plan: Slots, flags: Flags) -> Array:
         return lax.gather(row, at[:, None], numbers, (1,), mode=_IN_BOUNDS)
 
     x, indices = _same_rows(x, indices)
-    with_spare = pad(x, 0, {-1: (0, 1, 0)}, flags)
+    with_spare = pad(x, 0, {-1: (1, 0, 0)}, flags)
     return _per_row(read_row, with_spare, indices, (), plan, flags).reshape(indices.shape)
 
 
@@ -66,7 +66,7 @@ def _write(
     indices = without_filler(indices, flags.devices)
     slots = jnp.full((*values.shape[:-1], plan.size + 1), empty, values.dtype)
     written = _per_row(write_row, slots, indices, (values,), plan, flags).reshape(slots.shape)
-    return lax.slice_in_dim(written, 0, plan.size, axis=written.ndim - 1)
+    return lax.slice_in_dim(written, 1, plan.size + 1, axis=written.ndim - 1)
 
 
 def _per_row(
@@ -77,11 +77,12 @@ def _per_row(
     plan: Slots,
     flags: Flags,
 ) -> Array:
-    spare = jnp.asarray(plan.size, np.int32)
-    indices = jnp.where((indices >= 0) & (indices < spare), indices, spare)
+    # The spare slot comes first, since XLA fills up an uneven shard of indices with zeros.
+    size = jnp.asarray(plan.size, np.int32)
+    indices = jnp.where((indices >= 0) & (indices < size), indices + 1, 0)
     if flags.low_rank:
         rows = indices.reshape(math.prod(indices.shape[:-1]), indices.shape[-1])
-        flat = rows + counting(rows.shape, 0) * (spare + 1)
+        flat = rows + counting(rows.shape, 0) * (size + 1)
         return access(*(array.ravel() for array in (slots, flat, *others)))
     for _ in range(slots.ndim - 1):
         access = jax.vmap(access)

@@ -87,6 +87,7 @@ _AT_RISK = (
 )
 _SPARE = Need(_takes_spare_windows, "spare windows would cost too much")
 _UNROLLS = Need(lambda p: p.plan.taps <= _UNROLLED_TAPS, "the kernel is large")
+_IN_PLACE = Need(lambda p: p.splits_evenly or not _UNROLLS.holds(p), "it would gather shards")
 
 
 def _method(name: str, run: Callable[..., Array], kinds: tuple[Kind, ...], *needs: Need) -> Method:
@@ -98,7 +99,7 @@ _OF_DATA, _OF_KERNELS = FORMS[:2], FORMS[2:]
 _UNROLLED = Forms(kernel_gradient=by_tap.kernel_gradient_unrolled)
 METHODS = (
     _method("convolution with spare windows", spare_windows.ALL, _OF_DATA, _SPARE),
-    _method("a matrix product per group", matmul.per_group, FORMS, STATIC, DISJOINT),
+    _method("a matrix product per group", matmul.per_group, FORMS, STATIC, DISJOINT, _IN_PLACE),
     _method("a matrix product per tap", _UNROLLED, _OF_KERNELS, _UNROLLS),
     _method("matrix products", im2col.ALL, _OF_DATA, FEW_TAPS),
     _method("matrix products, tap by tap", by_tap.IN_A_LOOP, FORMS),

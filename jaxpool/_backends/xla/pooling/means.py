@@ -8,13 +8,12 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from jaxpool._arrays.coverage import taps_within
+from jaxpool._arrays.coverage import window_counts
 from jaxpool._arrays.dtypes import widened
 from jaxpool._backends.method import Choice, Method, Need, Problem
 from jaxpool._backends.xla.reducing import mean
 from jaxpool._plan.finished_sum import FinishedSum
 from jaxpool._plan.kinds import Kind
-from jaxpool._plan.sizes import surely_at_least
 
 
 def in_steps(
@@ -24,23 +23,12 @@ def in_steps(
     if not plan.counted:
         return plain(widened(x)).astype(x.dtype)
     wide = widened(x)
-    counts = _counts(plan, x.ndim, wide.dtype)
+    counts = window_counts(plan, x.ndim, wide.dtype)
     if kind is Kind.WINDOW_SPREAD:
         return plain(wide / counts).astype(x.dtype)
     # Rounding to a narrower type hides the error of a plain division.
     means: Array = (divide if wide is x else jnp.divide)(plain(wide), counts)
     return means.astype(x.dtype)
-
-
-def _counts(plan: FinishedSum, rank: int, dtype: Any) -> Array:
-    real = jnp.finfo(dtype).dtype
-    counts = jnp.ones((1,) * rank, real)
-    for axis, (before, after) in zip(plan.axes, plan.counted):
-        if surely_at_least(before, axis.before) and surely_at_least(after, axis.overrun):
-            counts *= float(axis.window)
-        else:
-            counts *= jnp.maximum(taps_within(axis, rank, before, after), 1).astype(real)
-    return counts.astype(dtype)
 
 
 def _plain(p: Problem) -> Choice:

@@ -143,7 +143,7 @@ void convolve(const Workers& all, const Convolution& c, Direction direction, con
   const ColumnShares shares(c.groups, PanelSplit(w.to).count, ceil_div(wanted / 2 + 1, fewest));
   const Index parts = workers.evened(fewest, grids * shares.count());
   workers.run(parts * grids * shares.count(), [&](Index job) {
-    const PhaseGrid grid(maps, c.batch, job / shares.count() % grids);
+    const PhaseGrid grid(maps, c.batch, job / shares.count() % grids, c.segments);
     const Range targets = share(grid.size(), parts, job / shares.count() / grids, kRowUnit);
     if (targets.size() > 0)
       convolve_targets(grid, c.groups, w, shares[job % shares.count()], targets, from, {to});
@@ -199,7 +199,7 @@ void weight_gradient(const Workers& all, const Convolution& c, const float* inpu
                      const float* gradient, float* weights) {
   const Workers workers = sized_for(all, c);
   const ImageMap maps(c.axes, Direction::kForward);
-  const PhaseGrid grid(maps, c.batch, 0);
+  const PhaseGrid grid(maps, c.batch, 0, c.segments);
   const Index depth = maps.taps() * c.inputs, chunks = ceil_div(depth, kDepth);
   const Index panels = PanelSplit(c.outputs).count,
               wanted = ceil_div(workers.balanced_jobs(), chunks);

@@ -2,7 +2,7 @@
 
 namespace jaxpool {
 
-PhaseGrid::PhaseGrid(const ImageMap& maps, Index batch, Index phase)
+PhaseGrid::PhaseGrid(const ImageMap& maps, Index batch, Index phase, const int32_t* segments)
     : maps_(maps),
       batch_(batch),
       phase_z_(phase / maps.x.phases() / maps.y.phases()),
@@ -10,7 +10,8 @@ PhaseGrid::PhaseGrid(const ImageMap& maps, Index batch, Index phase)
       phase_x_(phase % maps.x.phases()),
       z_(maps.z.by_phase[phase_z_]),
       y_(maps.y.by_phase[phase_y_]),
-      x_(maps.x.by_phase[phase_x_]) {}
+      x_(maps.x.by_phase[phase_x_]),
+      segments_(segments) {}
 
 Im2col::Im2col(const PhaseGrid& grid, Index groups, Index channels, Index target_channels,
                bool always_copies)
@@ -42,8 +43,11 @@ void Im2col::choose_targets(Range targets) {
     for (Index k = (targets.begin + n) % x.count; k < x.count && n < targets.size(); ++k, ++n) {
       const Index source = source_row * x.sources + x.source(k);
       const Index target = target_row * r.x.targets + k * r.x.phases() + grid_.phase_x_;
-      corners_[n] = {z.source(i), y.source(j), x.source(k), source * source_channels_,
-                     is_inside && x.is_inside(k)};
+      const int32_t* ids = grid_.segments_ ? grid_.segments_ + row * x.count : nullptr;
+      Corner& c = corners_[n] = {z.source(i), y.source(j), x.source(k), source * source_channels_,
+                     is_inside && x.is_inside(k), ids, ids ? ids[k] : 0};
+      for (Index t = 0; ids && c.is_inside && t < x.steps; ++t)
+        c.is_inside = c.shares_segment(t * x.dilation);
       target_offsets_[n] = target * target_channels_;
     }
   }
@@ -96,7 +100,7 @@ JAXPOOL_INLINE void Im2col::for_each_piece(Real&& real, Padding&& padding) const
         real(offset + p->offset, row + p->depth, p->channels.size());
     } else {
       for (const Piece& p : pieces_) {
-        const bool is_real = z.holds(c.z + p.z) && y.holds(c.y + p.y) && x.holds(c.x + p.x);
+        const bool is_real = z.holds(c.z + p.z) && y.holds(c.y + p.y) && x.holds(c.x + p.x) && c.shares_segment(p.x);
         is_real ? real(offset + p.offset, row + p.depth, p.channels.size())
                 : padding(row + p.depth, p.channels.size());
       }

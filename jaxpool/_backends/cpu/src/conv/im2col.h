@@ -9,7 +9,7 @@ namespace jaxpool {
 // The targets of one phase along each axis, in every image, numbered in storage order.
 class PhaseGrid {
  public:
-  PhaseGrid(const ImageMap& maps, Index batch, Index phase);
+  PhaseGrid(const ImageMap& maps, Index batch, Index phase, const int32_t* segments = nullptr);
 
   static Index count(const ImageMap& r) { return r.z.phases() * r.y.phases() * r.x.phases(); }
 
@@ -29,6 +29,7 @@ class PhaseGrid {
   const ImageMap& maps_;
   Index batch_, phase_z_, phase_y_, phase_x_;
   const AffineMap &z_, &y_, &x_;
+  const int32_t* segments_;
 };
 
 // Patches are copied a block at a time, for a cache-sized run of targets and of the depth. The
@@ -67,6 +68,10 @@ class Im2col {
   struct Corner {
     Index z, y, x, offset;
     bool is_inside;
+    const int32_t* segments;  // of its row, if any
+    int32_t segment;
+
+    bool shares_segment(Index across) const { return !segments || segments[x + across] == segment; }
   };
 
   Piece piece_at(Index at, Range depth) const;

@@ -6,6 +6,8 @@
 #include <thread>
 #include <utility>
 
+#include "simd/simd.h"
+
 namespace jaxpool {
 namespace {
 
@@ -97,13 +99,18 @@ Scratch::~Scratch() {
   }
 }
 
+void add_to(float* sums, const float* terms, Index count) {
+  for (Index n = 0; n < count; n += kLanes) {
+    const Lanes lanes(count - n);
+    lanes.store(sums + n, lanes.load(sums + n) + lanes.load(terms + n));
+  }
+}
+
 void PartialSums::add_up(const Workers& workers) const {
   if (parts_ == 1) return;
   workers.sized_for(double(size_) * parts_ / 4).run_ranges(size_, [&](Range range) {
-    for (Index n = 1; n < parts_; ++n) {
-      const float* addend = part(n);
-      for (Index i = range.begin; i < range.end; ++i) total_[i] += addend[i];
-    }
+    for (Index n = 1; n < parts_; ++n)
+      add_to(total_ + range.begin, part(n) + range.begin, range.size());
   });
 }
 

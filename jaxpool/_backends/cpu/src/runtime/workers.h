@@ -64,6 +64,8 @@ class Scratch {
   Block block_;
 };
 
+void add_to(float* sums, const float* terms, Index count);
+
 // An array that is the sum of `parts` arrays, which are added in one order whoever filled them.
 class PartialSums {
  public:

@@ -1,0 +1,28 @@
+"""The taps of a window that count."""
+
+import itertools
+from typing import NamedTuple, TypeAlias
+
+import numpy as np
+
+from jaxpool._plan.axis import Axes
+
+Footprint: TypeAlias = tuple[int, ...]
+"""Row-major tap numbers, in order."""
+
+RUN_LIMIT = 1024
+"""A program has a few steps for each run."""
+
+
+class TapRun(NamedTuple):
+    """Neighbouring taps along the last axis. `first` has a tap number for each axis."""
+
+    first: tuple[int, ...]
+    length: int
+
+
+def tap_runs(footprint: Footprint, axes: Axes) -> list[TapRun]:
+    windows = [axis.window for axis in axes]
+    groups = itertools.groupby(enumerate(footprint), lambda n: (n[1] - n[0], n[1] // windows[-1]))
+    runs = ([tap for _, tap in group] for _, group in groups)
+    return [TapRun(tuple(map(int, np.unravel_index(run[0], windows))), len(run)) for run in runs]
