@@ -52,7 +52,7 @@ def main(*sections: Callable[[], Iterator[Row]]) -> None:
             columns = "  ".join(
                 f"{name} {seconds * 1e3:8.3f} ms" for name, seconds in times.items()
             )
-            print(f"{label:42}{columns}  {gains[-1]:.2f}x", flush=True)
+            print(f"{label:48}{columns}  {gains[-1]:.2f}x", flush=True)
         if gains:
             print(
                 f"geometric mean {statistics.geometric_mean(gains):.2f}x, worst {min(gains):.2f}x"

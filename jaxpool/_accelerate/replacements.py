@@ -10,7 +10,7 @@ from jax import Array, lax
 from jaxpool._arrays.dtypes import widened
 from jaxpool._arrays.reductions import identity
 from jaxpool._jax.jit import compiled
-from jaxpool._ops import sampling
+from jaxpool._ops import resizing
 from jaxpool._ops.convolution import convolve
 from jaxpool._ops.pooling import where_windows_meet_data
 from jaxpool._plan.plans import Collapse, Convolution, Pool
@@ -110,7 +110,7 @@ def conv_kernel_gradient(
 
 @compiled("plan", "lowering", "order")
 def resize(x: Array, plan: Resize, lowering: str, order: tuple[int, ...]) -> Array:
-    return sampling.resize(x, plan, lowering).transpose(order)
+    return resizing.resize(x, plan, lowering).transpose(order)
 
 
 @compiled("plan", "lowering")

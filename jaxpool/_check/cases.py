@@ -42,6 +42,15 @@ def _one_box(x: Array) -> Array:
     return jp.roi_align(x, np.array([[_BOX]] * len(x)), (2, 3)).squeeze(1)
 
 
+def _zoomed(x: Array) -> Array:
+    grid = np.stack(np.meshgrid(_ZOOM[1:], _ZOOM), -1)
+    return jp.grid_sample(x, np.array([grid] * len(x)), align_corners=True)
+
+
+def _centres(size: int, outputs: int) -> Any:
+    return np.clip((np.arange(outputs) + 0.5) * size / outputs - 0.5, 0, size - 1)
+
+
 def _graph_pooling(x: Array) -> Any:
     descriptor = apple.MPSGraphPooling2DOpDescriptor(
         kernel_width=2, kernel_height=3, stride_in_y=2, padding_top=1, data_layout="NHWC"
@@ -77,6 +86,7 @@ def _rounding_error(weights: Array) -> Any:
 _IMAGE, _VOLUME = (2, 9, 12, 4), (2, 5, 6, 7, 4)
 _WINDOWS: dict[str, Any] = dict(window=(3, 2), strides=(2, 1), padding="SAME")
 _BOX = (1.25, 2.0, 10.5, 7.75)
+_ZOOM = np.array([-0.9, -0.3, 0.1, 0.55])
 _GELU = apple.MPSNNNeuronDescriptor("gelu")
 
 # The reference's windows are spelled out, so that no rule of jaxpool's decides them.
@@ -85,6 +95,8 @@ _BINS = {1: bins(9, 4), 2: bins(12, 1)}
 _GRAPH = {1: sliding(9, 3, 2, (1, 0)), 2: sliding(12, 2)}
 _CNN = {1: sliding(9, 3, 1, (1, 1)), 2: sliding(12, 2, 1, (1, 0))}
 _BLUR, _BINOMIAL = {1: reflecting(9, 3, 2, 1), 2: reflecting(12, 3, 2, 1)}, np.array([1, 2, 1]) / 4
+_MIRRORED = {1: reflecting(9, 3, 1, 1), 2: reflecting(12, 3, 1, 1)}
+_GAUSSIAN = np.exp([-0.5, 0, -0.5]) / (1 + 2 * np.exp(-0.5))
 _ALL_BUT_ONE_COLUMN = {2: np.where(sliding(12, 3) == 5, -1, sliding(12, 3))}
 
 
@@ -164,6 +176,24 @@ CASES = {
         _unfold_and_fold, lambda x: reference.patches_and_their_sum(x, _SAME), [_IMAGE]
     ),
     "roi_align": Case(_one_box, lambda x: reference.box(x, _BOX, (2, 3)), [_IMAGE]),
+    "var_pool, with a footprint": Case(
+        partial(jp.var_pool, window=(1, 4), strides=1, footprint=[[1, 1, 0, 1]]),
+        lambda x: reference.variance(x, {2: sliding(12, 4)[:, [0, 1, 3]]}),
+        [_IMAGE],
+    ),
+    "gaussian_blur": Case(
+        partial(jp.gaussian_blur, sigma=1, truncate=1, padding_mode="reflect"),
+        lambda x: reference.filtered(x, _MIRRORED, _GAUSSIAN, _GAUSSIAN),
+        [_IMAGE],
+    ),
+    "resize": Case(
+        partial(jp.resize, size=(18, 7), antialias=False),
+        lambda x: reference.bilinear(x, _centres(9, 18), _centres(12, 7)),
+        [_IMAGE],
+    ),
+    "grid_sample": Case(
+        _zoomed, lambda x: reference.bilinear(x, 4 + 4 * _ZOOM, 5.5 + 5.5 * _ZOOM[1:]), [_IMAGE]
+    ),
     "conv, with bias": Case(
         partial(jp.conv, strides=(2, 1), padding=1),
         _convolution(sliding(9, 3, 2, (1, 1)), sliding(12, 2, 1, (1, 1))),

@@ -121,6 +121,22 @@ def box(x: Array, corners: Sequence[float], counts: tuple[int, int]) -> Output:
     return filtered(x, windows, *weights)
 
 
+def bilinear(x: Array, rows: Array, columns: Array) -> Output:
+    """NHWC images at these places within them."""
+    places = {1: rows, 2: columns}
+    windows = {n: np.tile(np.arange(x.shape[n]), (len(places[n]), 1)) for n in places}
+    return filtered(
+        x, windows, *(np.maximum(1 - np.abs(windows[n] - places[n][:, None]), 0) for n in places)
+    )
+
+
+def variance(x: Array, windows: Windows) -> Output:
+    """The windows have no padding."""
+    taps = _taps(x.shape, windows)
+    deviations = _read(x, taps) - _read(x, taps).mean(-1, keepdims=True)
+    return Output((deviations**2).mean(-1), [Slopes(taps, 2 * deviations / taps.shape[-1])])
+
+
 def total(x: Array, windows: Windows) -> Output:
     taps = _taps(x.shape, windows)
     return _weighted(x, taps, np.ones(taps.shape))

@@ -11,6 +11,7 @@ from jaxpool._jax.primitive import kind_of
 from jaxpool._plan.axis import Axes, output_shape
 from jaxpool._plan.boxes import Boxes
 from jaxpool._plan.edges import Edges
+from jaxpool._plan.grids import TAPS, Grid
 from jaxpool._plan.kinds import Kind
 from jaxpool._plan.median import Median
 from jaxpool._plan.patches import Patches
@@ -30,6 +31,9 @@ _ROLES = {
     Kind.KERNEL_GRADIENT: "kernel gradient",
     Kind.ADD_TO_BOXES: "input gradient",
     Kind.BOX_WEIGHT_GRADIENT: "box gradient",
+    Kind.GRID_SPREAD: "input gradient",
+    Kind.GRID_SLOPE: "derivative",
+    Kind.GRID_GRADIENT: "grid gradient",
 }
 _TRANSPOSED_ROLES = {**_ROLES, Kind.CONV: "input gradient", Kind.INPUT_GRADIENT: ""}
 
@@ -173,6 +177,9 @@ def _flops(form: Kind, plan: Any, operands: list[Shape], result: Shape) -> Size:
     if isinstance(plan, Resize):
         outputs = operands[0] if plan.transposed else result
         return 2 * math.prod(outputs) * sum(scaling.taps for scaling in plan.scalings)
+    if isinstance(plan, Grid):
+        samples = math.prod(operands[-1][:-1]) * operands[0][plan.channel_position]
+        return 2 * samples * TAPS[plan.sampler.method] ** len(plan.sizes)
     if isinstance(plan, Boxes):
         bins = max(result, *operands, key=len)
         return 2 * math.prod(bins) * operands[-2][-1] * operands[-1][-1]

@@ -15,8 +15,9 @@ from jaxpool._arguments.layouts import Layout, data_layout, layout_for_sizes
 from jaxpool._arguments.values import Sizes, choice, flag, lowering_name, one_per_axis, real
 from jaxpool._arrays.resize_tables import shortened
 from jaxpool._functional.adaptive import adaptive_avg_pool
-from jaxpool._ops import sampling
+from jaxpool._ops import grids, resizing
 from jaxpool._ops.pooling import as_inexact
+from jaxpool._plan.grids import PADDINGS, Sampler
 from jaxpool._plan.resizing import TABLE_LIMIT, Resize, scaling
 from jaxpool._plan.sizes import Shape, Size, is_static, surely_at_least
 
@@ -25,7 +26,7 @@ _SAMPLERS |= dict.fromkeys(("linear", "bilinear", "trilinear"), "linear")
 _FILTERS = _SAMPLERS | {name: name for name in ("nearest-exact", "lanczos3", "lanczos5", "area")}
 _FILTERS |= {"tricubic": "cubic", "triangle": "linear", "lanczos": "lanczos3"}
 _CONVENTIONS = {"jax": "jax", "torch": "torch", "pytorch": "torch"}
-_PADDINGS = {name: name for name in ("zeros", "border", "reflection")}
+_PADDINGS = {name: name for name in PADDINGS}
 _FINEST_SCALE = 2**24
 """A scale is read as the nearest ratio with a denominator up to this."""
 
@@ -92,7 +93,7 @@ def resize(
             )
     if not plan.scalings:
         return x if copies else as_inexact(x)
-    return sampling.resize(x, plan, lowering)
+    return resizing.resize(x, plan, lowering)
 
 
 def _targets(
@@ -174,7 +175,6 @@ def grid_sample(
         raise ValueError(f"grid must end in an axis of 2 or 3 coordinates, got shape {grid.shape}")
     count = grid.shape[-1]
     parsed = data_layout(layout, x.shape, "grid", count, grid.shape)
-    order = parsed.channels_last(x.ndim)
     batch = tuple(x.shape[axis] for axis in parsed.batch(x.ndim))
     if (
         len(parsed.windowed) != count
@@ -190,5 +190,7 @@ def grid_sample(
     if count == 3 and method == "cubic":
         raise ValueError('method="cubic" is for images; volumes take "linear" or "nearest"')
     _sizes(x.shape, parsed)
-    sampler = sampling.Sampler(method, padding, flag("align_corners", align_corners))
-    return sampling.grid_sample(x, grid, order, sampler, lowering_name(lowering))
+    sampler = Sampler(method, padding, flag("align_corners", align_corners))
+    planes = parsed.channels == -count - 1 and parsed.windowed == tuple(range(-count, 0))
+    order = tuple(range(x.ndim)) if planes else parsed.channels_last(x.ndim)
+    return grids.grid_sample(x, grid, order, planes, sampler, lowering_name(lowering))

@@ -4,6 +4,7 @@ A summary is a pytree of arrays with an element for each window, and of Python n
 reads as zeros.
 """
 
+import math
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import Any, TypeVar
@@ -38,8 +39,7 @@ def merged(
     def along(source: Summary, axis: Axis) -> Summary:
         if axis.window <= MERGED_TAPS:
             return merge(taps(source, axis))
-        counts = range(MERGED_TAPS // 2 + 1, 1, -1)
-        inner, outer, rest = split(axis, min(counts, key=lambda n: axis.window % n), overlap=False)
+        inner, outer, rest = split(axis, min(math.isqrt(axis.window), MERGED_TAPS), overlap=False)
         return merge(taps(along(source, inner), outer) + (taps(source, rest) if rest else []))
 
     # Only this step has the plan, so `explain` shows the pool once.

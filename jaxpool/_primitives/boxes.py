@@ -18,9 +18,8 @@ from jaxpool._primitives.definition import define
 from jaxpool._primitives.linear import define_transposes
 
 
-def _result(avals: tuple[Any, ...], *axes: tuple[Any, Any]) -> list[Result]:
-    """The batch axes of all operands broadcast together, then `axes` as sizes and shardings."""
-    rank = avals[-1].ndim - 3
+def batched_result(avals: tuple[Any, ...], rank: int, *axes: tuple[Any, Any]) -> list[Result]:
+    """The `rank` batch axes of the operands, broadcast, then `axes` as sizes and shardings."""
     batch = jnp.broadcast_shapes(*(aval.shape[:rank] for aval in avals))
     entries = zip(*(meshes.spec_of(aval)[:rank] for aval in avals))
     shared = (next(filter(None, entry), None) for entry in entries)
@@ -28,7 +27,11 @@ def _result(avals: tuple[Any, ...], *axes: tuple[Any, Any]) -> list[Result]:
     return [Result((*batch, *sizes), avals[0].dtype, meshes.first_use_only((*shared, *spec)))]
 
 
-def _axis(aval: Any, position: int) -> tuple[Any, Any]:
+def _result(avals: tuple[Any, ...], *axes: tuple[Any, Any]) -> list[Result]:
+    return batched_result(avals, avals[-1].ndim - 3, *axes)
+
+
+def axis_of(aval: Any, position: int) -> tuple[Any, Any]:
     return aval.shape[position], meshes.spec_of(aval)[position]
 
 
@@ -36,18 +39,18 @@ def _infer_bins(*args: Any) -> list[Result]:
     image, *_, rows, columns, _ = args
     meshes.refuse_explicit_split([image], [-3, -2])
     return _result(
-        args[:-1], _axis(rows, -3), _axis(rows, -2), _axis(columns, -2), _axis(image, -1)
+        args[:-1], axis_of(rows, -3), axis_of(rows, -2), axis_of(columns, -2), axis_of(image, -1)
     )
 
 
 def _infer_image(*args: Any) -> list[Result]:
     bins, *_, plan = args
-    return _result(args[:-1], (plan.height, None), (plan.width, None), _axis(bins, -1))
+    return _result(args[:-1], (plan.height, None), (plan.width, None), axis_of(bins, -1))
 
 
 def _infer_weights(*args: Any) -> list[Result]:
     *_, rows, columns, plan = args
-    return _result(args[:-1], *(_axis((rows, columns)[plan.along], p) for p in (-3, -2, -1)))
+    return _result(args[:-1], *(axis_of((rows, columns)[plan.along], p) for p in (-3, -2, -1)))
 
 
 read_boxes = define(Kind.READ_BOXES, _infer_bins)

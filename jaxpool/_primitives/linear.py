@@ -11,10 +11,15 @@ from jaxpool._jax.primitive import PlannedPrimitive
 from jaxpool._primitives.broadcast import fit_cotangent
 
 
-def define_transposes(operation: PlannedPrimitive, *rules: Callable[..., Array] | None) -> None:
+def define_transposes(
+    operation: PlannedPrimitive,
+    *rules: Callable[..., Array] | None,
+    by_last: Callable[..., Array] | None = None,
+) -> None:
     """One rule per operand, or None for integer operands, the last of which may be left out.
 
-    A rule takes the cotangent, then the other operands, then the parameters.
+    A rule takes the cotangent, then the other operands, then the parameters. If the last operand
+    is a float that has none, `by_last(tangent, *operands, **parameters)` is the derivative by it.
     """
 
     def transpose(cotangent: Any, *arrays: Any, **params: Any) -> list[Any]:
@@ -32,6 +37,8 @@ def define_transposes(operation: PlannedPrimitive, *rules: Callable[..., Array] 
             for n, (rule, tangent) in enumerate(zip(rules, tangents))
             if rule and not isinstance(tangent, autodiff.Zero)
         ]
+        if by_last and not isinstance(tangents[-1], autodiff.Zero):
+            terms.append(by_last(tangents[-1], *arrays, **params))
         result = operation(*arrays, **params)
         if not terms:
             return result, autodiff.Zero(meshes.type_of(result).to_tangent_aval())

@@ -83,7 +83,7 @@ ORDER = {
     **_tried(ALL - LAX, network.METHOD),
     **_tried(ALL, *counting.IN_LOOPS),
     **_tried(CPU, counting.ON_PATCHES),
-    **_tried(ALL, *sorting.METHODS, *taps.METHODS),
+    **_tried(ALL, *sorting.METHODS, *taps.METHODS, taps.GRIDS),
     # Moving data
     **_tried(APPLE, apple_rows.METHOD),
     **_tried(ALL, *copy_rows.METHODS, copy_edges.BY_SELECTS),

@@ -14,13 +14,14 @@ from jaxpool._backends.xla.movement import elementwise
 from jaxpool._jax.callers import is_called_from
 from jaxpool._jax.primitive import NAMES, kind_of
 from jaxpool._plan.axis import Axes, output_shape
+from jaxpool._plan.grids import Grid
 from jaxpool._plan.kinds import Kind
 from jaxpool._plan.plans import Convolution, Pool
 from jaxpool._plan.sizes import around
 from jaxpool._plan.stages import reversed_axis
 from jaxpool._plan.target import STOCK
 from jaxpool._rewrite.graph import Node
-from jaxpool._rewrite.rewriter import Replacement, Rules
+from jaxpool._rewrite.rewriter import Replacement, Rewriter, Rules
 from jaxpool._select import choose
 
 
@@ -30,6 +31,9 @@ def _stock(node: Node) -> Replacement:
     operands, results = ([x.aval for x in values] for values in (node.inputs, node.outputs))
     if any(0 in aval.shape for aval in operands + results):
         return Replacement([], lambda: [jnp.zeros(aval.shape, aval.dtype) for aval in results])
+    if isinstance(plan, Grid):
+        composed = partial(plan.composed, kind, plan, "lax")
+        return Replacement(node.inputs, partial(Rewriter(RULES).call, composed))
     if kind is Kind.ROUND_TO_HALF:
         return Replacement(node.inputs, _round_to_half)
     if kind is Kind.WINDOW_EXTREME and is_called_from("jax2onnx"):

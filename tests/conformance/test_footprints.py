@@ -85,6 +85,11 @@ def pool_of(kind, lowering, options):
     return partial(pool, p=3) if kind == "lp" else pool
 
 
+def programs():
+    shape, options = CASES["disc"]
+    yield pool_of("var", "auto", options), [normal(shape)]
+
+
 @pytest.mark.parametrize(
     ("kind", "name"),
     [*((k, n) for k in REDUCTIONS for n in CASES), *(("var", n) for n in WHOLE_WINDOWS)],

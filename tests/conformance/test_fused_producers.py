@@ -22,6 +22,8 @@ OPERATIONS = {
     "adaptive max": partial(jp.adaptive_max_pool, output_size=(1, 3), return_indices=True),
     "median": partial(jp.median_pool, window=3, strides=1),
     "large median": partial(jp.median_pool, window=(7, 9), strides=(7, 2)),
+    "footprint": partial(jp.max_pool, window=2, footprint=[[1, 0], [1, 1]], return_indices=True),
+    "variance": partial(jp.var_pool, window=3),
     "norm": partial(jp.lp_pool, window=2, p=3),
     "average": partial(jp.avg_pool, window=3, padding=1),
 }

@@ -28,6 +28,15 @@ def arguments(name, seed=0):
     return normal(shape, seed), normal((shape[0], *points, len(points)), seed + 1)
 
 
+def programs():
+    for name, (*_, options) in CASES.items():
+        fn = partial(jp.grid_sample, **options)
+        yield (
+            lambda *a, fn=fn: (jax.jvp(fn, a, a), jax.grad(lambda a: fn(*a).sum())(a)),
+            arguments(name),
+        )
+
+
 @pytest.mark.parametrize("name", CASES)
 def test_values_and_derivatives(lowering, name):
     fn = partial(jp.grid_sample, lowering=lowering, **CASES[name][2])
@@ -54,6 +63,29 @@ def test_nan_stays_with_the_points_that_weigh_it(lowering):
     grid = [[[-1, -1], [0, 1], [-0.5, -1], [np.nan, 0], [np.inf, 0], [0, -1e30], [0.5, 1]]]
     result = jp.grid_sample(x, grid, align_corners=True, layout="HW", lowering=lowering)
     assert_equal(result, [[1, 5, np.nan, np.nan, 0, 0, np.inf]])
+
+
+@pytest.mark.parametrize("name", ["default", "cubic"])
+def test_second_derivatives(lowering, name):
+    args, tangents = arguments(name), arguments(name, 2)
+
+    def loss(fn, *args):
+        return (fn(*args, **CASES[name][2]) ** 2).sum()
+
+    gradient = jax.grad(lambda args: loss(partial(jp.grid_sample, lowering=lowering), *args))
+    both = jax.jit(
+        lambda args: (
+            jax.jvp(gradient, (args,), (tangents,))[1],
+            jax.vjp(gradient, args)[1](tangents)[0],
+        )
+    )
+
+    def slope(*args):
+        return along(lambda *args: [loss(reference.grid_sample, *args)], args, tangents, 1e-4)
+
+    (curvature,) = along(slope, args, tangents, 1e-4)
+    for products in both(args):
+        assert sum(map(np.vdot, products, tangents)) == pytest.approx(curvature, 1e-3)
 
 
 @pytest.mark.parametrize("axes", [(0, None), (None, 0), (0, 0)])

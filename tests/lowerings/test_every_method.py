@@ -9,7 +9,7 @@ import jax
 import numpy as np
 import pytest
 
-from jaxpool._backends.cpu import convolution, pooling
+from jaxpool._backends.cpu import convolution, pooling, sampling
 from jaxpool._backends.cpu import library as cpu
 from jaxpool._backends.xla import partitioner
 from jaxpool._backends.xla.movement import sums
@@ -20,15 +20,20 @@ from jaxpool._select import choose
 from jaxpool._select.order import ORDER
 from tests.conformance import (
     test_convolution,
+    test_footprints,
+    test_grid_sample,
     test_median_pool,
     test_movement,
     test_pooling,
+    test_resize,
     test_roi_align,
+    test_segments,
     test_types,
     test_unfold,
 )
 from tests.conformance.comparisons import Pooling
 from tests.scale import cases as sharded_cases
+from tests.scale import test_windows_and_boxes
 from tests.scale.test_export import symbolic_arguments, values_and_gradients
 from tests.support.variants import allow_cuda_kernels
 
@@ -61,11 +66,23 @@ def programs():
     yield test_types.transposes("auto"), test_types.INTEGER_OPERANDS, 1
     for fn, arguments, _ in test_movement.CASES.values():
         yield partial(fn, lowering="auto"), arguments, 1
-    for module in (test_unfold, test_median_pool, test_roi_align):
+    for module in (
+        test_unfold,
+        test_median_pool,
+        test_roi_align,
+        test_resize,
+        test_grid_sample,
+        test_segments,
+        test_footprints,
+    ):
         yield from ((fn, arguments, 1) for fn, arguments in module.programs())
     for case in (sharded_cases.CASES | sharded_cases.WIDER_THAN_THE_IMAGE).values():
         yield case.train, case.arguments(), 4
-    for case in (*sharded_cases.POOLS.values(), sharded_cases.CASES["dense"]):
+    for case in (
+        *sharded_cases.POOLS.values(),
+        sharded_cases.CASES["dense"],
+        test_windows_and_boxes.CASES["resized"],
+    ):
         yield partial(values_and_gradients, case), symbolic_arguments(case, spatial=True), 1
 
 
@@ -101,7 +118,11 @@ def test_every_method_is_reached(monkeypatch):
         if (kind := kind_of(equation))
         for method in chosen(kind, equation, devices)
     }
-    absent = (*pooling.METHODS, *convolution.METHODS) if cpu.kernels().absence else ()
+    absent = (
+        (*pooling.METHODS, *convolution.METHODS, convolution.WITHIN_SEGMENTS, *sampling.METHODS)
+        if cpu.kernels().absence
+        else ()
+    )
     missed = [
         f"{kind.value}: {method.name} ({method.reason})"
         for method in ORDER

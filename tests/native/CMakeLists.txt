@@ -1,6 +1,7 @@
 find_package(Threads REQUIRED)
 separate_arguments(JAXPOOL_TEST_ARGUMENTS)
-add_library(cases OBJECT random_geometries.cc ${folder}/src/processor.cc)
+file(GLOB tests *.cc)
+add_library(cases OBJECT ${tests} ${folder}/src/processor.cc)
 foreach(set IN LISTS instruction_sets)
   add_executable(random-geometries-${set})
   target_link_libraries(random-geometries-${set} PRIVATE cases kernels-${set} Threads::Threads)

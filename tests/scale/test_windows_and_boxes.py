@@ -1,4 +1,4 @@
-"""`unfold`, `fold`, `median_pool`, `blur_pool` and `roi_align` on meshes and in exports."""
+"""Patches, filters, resizing and sampling on meshes and in exports."""
 
 import functools
 
@@ -37,16 +37,34 @@ def boxes_on(x):
     return bins.reshape(*bins.shape[:3], x.shape[-1])
 
 
+def in_segments(x):
+    ids = jnp.broadcast_to(jnp.arange(x.shape[1]) // 7, x.shape[:2])
+    return jp.conv(x.sum(2), np.float32([1, 2, 3]), padding="SAME", segment_ids=ids, layout="NWC")[
+        :, :, None
+    ]
+
+
 WINDOWS = {
     "patches": refolded((3, 2), (2, 1)),
     "tiles": refolded((4, 5), (4, 5)),
     "long patches": refolded((19, 2), (1, 2)),
     "median": pool(jp.median_pool, (3, 1), 1, "SAME"),
     "blur": pool(jp.blur_pool),
+    "footprint": pool(
+        functools.partial(jp.max_pool, footprint=[[1, 0], [1, 1], [0, 1]]), (3, 2), 1, "SAME"
+    ),
+    "variance": pool(jp.var_pool, (3, 2), 1, "SAME"),
+    "resized": Case(functools.partial(jp.resize, scale=(2, 1.5), method="cubic"), halo=4),
 }
 CASES = WINDOWS | {
     "large median": pool(jp.median_pool, (51, 1), (2, 1)),
     "boxes": Case(boxes_on),
+    "thumbnail": Case(functools.partial(jp.resize, size=(7, 3))),
+    "nearest": Case(functools.partial(jp.resize, size=(31, 7), method="nearest")),
+    "warped": Case(
+        lambda x: jp.grid_sample(x, x[:, :3, :1, :1] * 0.5 + jnp.array([[[[0.1, -0.2]]]]))
+    ),
+    "segments": Case(in_segments),
 }
 
 
@@ -63,7 +81,7 @@ def test_sharded_batch_and_channels(name):
     compiled = compile_training(case, mesh_of(N=2, C=2), arguments)
     assert_same(compiled(*arguments), expected)
     # Boxes come from one channel, and their gradient sums over all.
-    most = 4 * 3 * 2 * 96 if name == "boxes" else 0
+    most = 4 * 3 * 2 * 96 if name in ("boxes", "warped") else 0
     assert all(found.size <= most for found in collectives(compiled)), collectives(compiled)
 
 
@@ -79,10 +97,23 @@ def test_a_sharded_image_exchanges_halos(name):
 
 
 @needs_explicit_meshes
-@pytest.mark.parametrize("name", ["patches", "large median", "blur", "boxes"])
+@pytest.mark.parametrize(
+    "name",
+    [
+        "patches",
+        "large median",
+        "blur",
+        "boxes",
+        "resized",
+        "warped",
+        "variance",
+        "footprint",
+        "segments",
+    ],
+)
 def test_explicit_meshes(name):
     case, (x, _, cotangent), expected = on_one_device(name)
-    mesh = mesh_of(explicit=True, **({"N": 4} if name == "boxes" else {"N": 2, "C": 2}))
+    mesh = mesh_of(explicit=True, **({"N": 4} if name in ("boxes", "warped") else {"N": 2, "C": 2}))
     with jax.set_mesh(mesh):
         data = split(mesh, "NHWC")
         results = jax.jit(case.train)(jax.device_put(x, data), (), jax.device_put(cotangent, data))
@@ -99,6 +130,8 @@ def test_explicit_meshes(name):
         lambda x: jp.median_pool(x, 2),
         lambda x: jp.roi_align(x, np.ones((1, 1, 4)), 2),
         jp.blur_pool,
+        lambda x: jp.resize(x, 3),
+        lambda x: jp.grid_sample(x, np.ones((1, 1, 1, 2))),
     ],
 )
 def test_an_image_on_an_explicit_mesh_is_refused(fn):
@@ -107,7 +140,9 @@ def test_an_image_on_an_explicit_mesh_is_refused(fn):
         fn(x)
 
 
-@pytest.mark.parametrize("name", ["patches", "large median", "boxes"])
+@pytest.mark.parametrize(
+    "name", ["patches", "large median", "boxes", "resized", "warped", "variance", "segments"]
+)
 def test_shard_map(name):
     case, arguments, expected = on_one_device(name)
     mesh = mesh_of(N=4)

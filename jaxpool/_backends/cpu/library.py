@@ -19,7 +19,7 @@ MOST_AXES = 3
 MOST_PHASES = 4096
 """A gradient makes a pass for each phase of the strides."""
 _LANES = {"avx512": 16, "avx2": 8, "neon": 4}
-_HANDLERS = ("pool", "convolve", "transpose", "resize", "boxes")
+_HANDLERS = ("pool", "convolve", "transpose", "resize", "boxes", "grid")
 """Each has a custom call of its own name, for profiles."""
 _FOLDER = Path(__file__).parent
 

@@ -1,4 +1,4 @@
-"""Resizing and the bins of boxes by the C++ kernels."""
+"""Resizing, the bins of boxes and sampling on grids, by the C++ kernels."""
 
 import math
 from typing import Any
@@ -13,8 +13,11 @@ from jaxpool._arrays.resize_tables import Table
 from jaxpool._backends.cpu import library
 from jaxpool._backends.method import Method, Need, Problem
 from jaxpool._backends.xla.resizing import HAS_TABLES, tables
+from jaxpool._plan.grids import PADDINGS, TAPS
 from jaxpool._plan.kinds import Kind
-from jaxpool._plan.sizes import around, with_sizes
+from jaxpool._plan.sizes import INDEX_LIMIT, around, with_sizes
+
+_MANY_CHANNELS = 24
 
 
 def _resize(p: Problem, x: Array) -> Array:
@@ -71,8 +74,53 @@ def _boxes(p: Problem, *arrays: Array) -> Array:
     return result
 
 
+def _grid(p: Problem, data: Array, *others: Array) -> Array:
+    plan, grid = p.plan, others[-1]
+    *points, count = grid.shape[-len(plan.sizes) - 1 :]
+    sizes = dict(zip(plan.positions, plan.sizes if p.kind is Kind.GRID_SPREAD else points))
+    shape = grid.shape if p.kind is Kind.GRID_GRADIENT else with_sizes(data.shape, sizes)
+    method, padding, align_corners = plan.sampler
+    result: Array = library.call(
+        "grid",
+        jax.ShapeDtypeStruct(shape, np.float32),
+        data,
+        *others,
+        kind=p.kind.value,
+        shape=(
+            math.prod(grid.shape[: -count - 1]),
+            math.prod(points),
+            data.shape[plan.channel_position],
+            count,
+        ),
+        sizes=(*plan.sizes[::-1], 1)[:3],
+        sampler=(TAPS[method], PADDINGS.index(padding), align_corners, plan.planes),
+    )
+    return result
+
+
+def _channels(p: Problem) -> int:
+    return int(p.operands[0].shape[p.plan.channel_position])
+
+
+_GRID = (
+    Need(lambda p: _channels(p) < _MANY_CHANNELS, "vectors of channels are faster"),
+    Need(
+        lambda p: len({a.shape[: -len(p.plan.sizes) - 1] for a in p.operands}) == 1,
+        "an operand is shared",
+    ),
+    Need(lambda p: math.prod(p.plan.sizes) * _channels(p) <= INDEX_LIMIT, "an image is very large"),
+)
 _WHY = "each result is one pass over its taps, in registers"
 METHODS = (
+    Method(
+        "grid kernel",
+        "vectors hold neighbouring points",
+        _grid,
+        (Kind.GRID_SAMPLE, Kind.GRID_SPREAD, Kind.GRID_GRADIENT),
+        *library.PRESENT,
+        library.FLOATS,
+        *_GRID,
+    ),
     Method(
         "resize kernel", _WHY, _resize, Kind.RESIZE, *library.PRESENT, HAS_TABLES, library.FLOATS
     ),

@@ -33,7 +33,9 @@ class XlaCall : public Call {
       results.push_back(array_of(*rets.get<ffi::AnyBuffer>(n).value()));
   }
 
-  std::string_view text(std::string_view name) const override { return get<std::string_view>(name); }
+  std::string_view text(std::string_view name) const override {
+    return get<std::string_view>(name);
+  }
 
   Numbers numbers(std::string_view name) const override {
     const auto span = get<ffi::Span<const int64_t>>(name);

@@ -168,3 +168,9 @@ METHODS = (
     ),
     _method("indexing in a loop", "the boxes are data", looped),
 )
+GRIDS = Method(
+    "indexing",
+    "the points are data",
+    lambda p, *arrays: p.plan.composed(p.kind, p.plan, p.lowering, *arrays),
+    (Kind.GRID_SAMPLE, Kind.GRID_SPREAD, Kind.GRID_SLOPE, Kind.GRID_GRADIENT),
+)

@@ -44,8 +44,13 @@ void Im2col::choose_targets(Range targets) {
       const Index source = source_row * x.sources + x.source(k);
       const Index target = target_row * r.x.targets + k * r.x.phases() + grid_.phase_x_;
       const int32_t* ids = grid_.segments_ ? grid_.segments_ + row * x.count : nullptr;
-      Corner& c = corners_[n] = {z.source(i), y.source(j), x.source(k), source * source_channels_,
-                     is_inside && x.is_inside(k), ids, ids ? ids[k] : 0};
+      Corner& c = corners_[n] = {z.source(i),
+                                 y.source(j),
+                                 x.source(k),
+                                 source * source_channels_,
+                                 is_inside && x.is_inside(k),
+                                 ids,
+                                 ids ? ids[k] : 0};
       for (Index t = 0; ids && c.is_inside && t < x.steps; ++t)
         c.is_inside = c.shares_segment(t * x.dilation);
       target_offsets_[n] = target * target_channels_;
@@ -100,7 +105,8 @@ JAXPOOL_INLINE void Im2col::for_each_piece(Real&& real, Padding&& padding) const
         real(offset + p->offset, row + p->depth, p->channels.size());
     } else {
       for (const Piece& p : pieces_) {
-        const bool is_real = z.holds(c.z + p.z) && y.holds(c.y + p.y) && x.holds(c.x + p.x) && c.shares_segment(p.x);
+        const bool is_real =
+            z.holds(c.z + p.z) && y.holds(c.y + p.y) && x.holds(c.x + p.x) && c.shares_segment(p.x);
         is_real ? real(offset + p.offset, row + p.depth, p.channels.size())
                 : padding(row + p.depth, p.channels.size());
       }

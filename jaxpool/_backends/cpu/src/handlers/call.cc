@@ -20,6 +20,7 @@ void handle(const Call& call) {
   if (name == "pool") return handle_pool(call);
   if (name == "resize") return handle_resize(call);
   if (name == "boxes") return handle_boxes(call);
+  if (name == "grid") return handle_grid(call);
   require(name == "transpose", "unknown handler");
   call.expect_arrays(1, 1);
   const auto [batch, rows, columns] = call.tuple<3>("shape");

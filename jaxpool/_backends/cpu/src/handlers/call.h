@@ -25,7 +25,9 @@ struct Array {
   template <class T = float>
   T* data(std::initializer_list<Index> sizes) const {
     const bool is_float = std::is_same_v<T, float>;
-    require(type == (is_float ? Type::kFloat : sizeof(T) == 1 ? Type::kByte : Type::kInt),
+    require(type == (is_float         ? Type::kFloat
+                     : sizeof(T) == 1 ? Type::kByte
+                                      : Type::kInt),
             "an array has the wrong type");
     require(size == checked_product(sizes), "an array's size does not match the geometry");
     return static_cast<T*>(untyped);
@@ -71,5 +73,6 @@ void handle_pool(const Call&);
 void handle_convolve(const Call&);
 void handle_resize(const Call&);
 void handle_boxes(const Call&);
+void handle_grid(const Call&);
 
 }  // namespace jaxpool

@@ -1,4 +1,4 @@
-// Resizing, and the bins of boxes.
+// Resizing, the bins of boxes, and grids.
 
 #include "sampling/sampling.h"
 
@@ -14,8 +14,14 @@ Taps read_taps(const Call& call, std::string_view name, const Array* arrays) {
     require(number >= 1 && number <= INT32_MAX, "an axis has a size or step out of range");
   const Index rows = outputs - skipped * period, entries = arrays[1].size;
   require(skipped == 0 || head + period <= rows, "the period lies outside the table");
-  const Taps taps{size, outputs, head, period, shift, skipped,
-                  arrays[0].data<int32_t>({rows + 1}), arrays[1].data<int32_t>({entries}),
+  const Taps taps{size,
+                  outputs,
+                  head,
+                  period,
+                  shift,
+                  skipped,
+                  arrays[0].data<int32_t>({rows + 1}),
+                  arrays[1].data<int32_t>({entries}),
                   arrays[2].data({entries})};
   require(taps.starts[0] == 0 && taps.starts[rows] == entries &&
               std::is_sorted(taps.starts, taps.starts + rows + 1),
@@ -66,6 +72,35 @@ void handle_boxes(const Call& call) {
   if (kind == "read_boxes") return read_boxes(call.workers, b, image(a[0]), bins(call.results[0]));
   require(kind == "add_to_boxes", "unknown kind of sampling");
   add_to_boxes(call.workers, b, bins(a[0]), image(call.results[0]));
+}
+
+void handle_grid(const Call& call) {
+  const auto [batch, points, channels, count] = call.tuple<4>("shape");
+  const auto [taps, padding, align_corners, planes] = call.tuple<4>("sampler");
+  const std::string_view kind = call.text("kind");
+  call.expect_arrays(kind == "grid_gradient" ? 3 : 2, 1);
+  const Grid g{batch,
+               points,
+               channels,
+               count,
+               taps,
+               call.tuple<3>("sizes"),
+               GridPadding(padding),
+               align_corners != 0,
+               planes != 0,
+               call.operands.back().data({batch, points, count})};
+  require(checked_product({g.sizes[0], g.sizes[1], g.sizes[2], channels}) <= INT32_MAX,
+          "the sizes are too large");
+  require((count == 2 || count == 3) && (taps == 1 || taps == 2 || (taps == 4 && count == 2)),
+          "unknown kind of sampling");
+  auto image = [&g](const Array& x) { return x.data({g.batch, g.pixels(), g.channels}); };
+  auto samples = [&g](const Array& y) { return y.data({g.batch, g.points, g.channels}); };
+  const Array &a = call.operands[0], &result = call.results[0];
+  if (kind == "grid_sample") return sample_grid(call.workers, g, image(a), samples(result));
+  if (kind == "grid_spread") return spread_grid(call.workers, g, samples(a), image(result));
+  require(kind == "grid_gradient", "unknown kind of sampling");
+  grid_gradient(call.workers, g, image(a), samples(call.operands[1]),
+                result.data({batch, points, count}));
 }
 
 }  // namespace jaxpool

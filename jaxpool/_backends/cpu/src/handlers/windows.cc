@@ -92,9 +92,11 @@ void handle_convolve(const Call& call) {
   const Array &a = call.operands[0], &b = call.operands[1], &result = call.results[0];
   const std::string_view kind = call.text("kind");
   if (kind == "conv") {
-    convolve(call.workers, *algorithm, c, Direction::kForward, input(a), weights(b), output(result));
+    convolve(call.workers, *algorithm, c, Direction::kForward, input(a), weights(b),
+             output(result));
   } else if (kind == "conv_input_gradient") {
-    convolve(call.workers, *algorithm, c, Direction::kBackward, output(a), weights(b), input(result));
+    convolve(call.workers, *algorithm, c, Direction::kBackward, output(a), weights(b),
+             input(result));
   } else {
     require(kind == "conv_kernel_gradient", "unknown kind of convolution");
     weight_gradient(call.workers, *algorithm, c, input(a), output(b), weights(result));

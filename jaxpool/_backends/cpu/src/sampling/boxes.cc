@@ -31,7 +31,8 @@ JAXPOOL_INLINE void for_each_tap(const Boxes& b, const Bin& bin, Range rows, Vis
     if (row < rows.begin || row >= rows.end) continue;
     for (Index t = bin.tables[1]; t < bin.tables[1] + x.taps; ++t) {
       const float weight = y.weights[s] * x.weights[t];
-      if (weight != 0 && uint32_t(x.indices[t]) < x.size) visit(row * x.size + x.indices[t], weight);
+      if (weight != 0 && uint32_t(x.indices[t]) < x.size)
+        visit(row * x.size + x.indices[t], weight);
     }
   }
 }
@@ -48,7 +49,8 @@ void over_boxes(const Workers& all, const Boxes& b, Job&& job) {
   sized_for(all, b).run_ranges(b.batch * b.count, [&](Range boxes) {
     for (Index image = boxes.begin / b.count; image * b.count < boxes.end; ++image) {
       job(image * b.axes[0].size * b.axes[1].size * b.channels,
-          Range{std::max(boxes.begin, image * b.count), std::min(boxes.end, (image + 1) * b.count)});
+          Range{std::max(boxes.begin, image * b.count),
+                std::min(boxes.end, (image + 1) * b.count)});
     }
   });
 }
@@ -96,11 +98,13 @@ void add_to_boxes(const Workers& all, const Boxes& b, const float* bins, float* 
     const Range rows = share(height, bands, job % bands);
     float* const own = image + number * height * row;
     std::fill(own + rows.begin * row, own + rows.end * row, 0.f);
-    for_each_bin(b, {number * b.count, (number + 1) * b.count}, [&](const Bin& bin) JAXPOOL_INLINED {
-      for_each_tap(b, bin, rows, [&](Index pixel, float weight) JAXPOOL_INLINED {
-        add_scaled(bins + bin.number * b.channels, weight, own + pixel * b.channels, b.channels);
-      });
-    });
+    for_each_bin(b, {number * b.count, (number + 1) * b.count},
+                 [&](const Bin& bin) JAXPOOL_INLINED {
+                   for_each_tap(b, bin, rows, [&](Index pixel, float weight) JAXPOOL_INLINED {
+                     add_scaled(bins + bin.number * b.channels, weight, own + pixel * b.channels,
+                                b.channels);
+                   });
+                 });
   });
 }
 

@@ -1,4 +1,4 @@
-// Kernels whose results are weighted sums of the pixels that tables name. Channels are last.
+// Kernels whose results are weighted sums of scattered pixels. Channels are last by default.
 #pragma once
 
 #include "runtime/workers.h"
@@ -19,10 +19,16 @@ struct Taps {
   const int32_t *starts = nullptr, *sources = nullptr;
   const float* weights = nullptr;
 
-  Terms operator[](Index o) const {
-    const Index later = skipped && o > head ? std::min(quotient(o - head, period), skipped) : 0;
-    const int32_t* at = starts + o - later * period;
-    return {sources + at[0], weights + at[0], at[1] - at[0], later * shift};
+  template <class Visit>
+  void for_each(Range some, Visit&& visit) const {
+    Index later =
+        skipped && some.begin > head ? std::min(quotient(some.begin - head, period), skipped) : 0;
+    Index row = some.begin - later * period;
+    for (Index o = some.begin; o < some.end; ++o) {
+      visit(Terms{sources + starts[row], weights + starts[row], starts[row + 1] - starts[row],
+                  later * shift});
+      if (++row == head + period && later < skipped) row = head, ++later;
+    }
   }
 };
 
@@ -51,5 +57,24 @@ void read_boxes(const Workers&, const Boxes&, const float* image, float* bins);
 void add_to_boxes(const Workers&, const Boxes&, const float* bins, float* image);
 void box_weight_gradient(const Workers&, const Boxes&, Index along, const float* image,
                          const float* bins, float* weights);
+
+enum class GridPadding { kZeros, kBorder, kReflection };
+
+// Each image has `points` of `count` coordinates, the last axis's first. `sizes` are in that order.
+// `taps` along an axis are 1 for the nearest pixel, 2 for a line, and for images 4 for a cubic.
+struct Grid {
+  Index batch, points, channels, count, taps;
+  std::array<Index, 3> sizes;
+  GridPadding padding;
+  bool align_corners, planes;
+  const float* coordinates;
+
+  Index pixels() const { return sizes[0] * sizes[1] * sizes[2]; }
+};
+
+void sample_grid(const Workers&, const Grid&, const float* image, float* samples);
+void spread_grid(const Workers&, const Grid&, const float* samples, float* image);
+void grid_gradient(const Workers&, const Grid&, const float* image, const float* samples,
+                   float* gradient);
 
 }  // namespace jaxpool

@@ -91,6 +91,16 @@ JAXPOOL_INLINE Floats square_root(Floats v) {
 #endif
 }
 
+JAXPOOL_INLINE Floats round_down(Floats v) {
+#if defined(__AVX512F__)
+  return _mm512_maskz_roundscale_ps(0xffff, v, _MM_FROUND_FLOOR);
+#elif defined(__AVX2__)
+  return _mm256_floor_ps(v);
+#else
+  return vrndmq_f32(v);
+#endif
+}
+
 // AddressSanitizer does not see masked loads and stores, so it is shown their first and last lanes.
 template <class T>
 JAXPOOL_INLINE T* accessed(T* at, [[maybe_unused]] Index count) {
@@ -298,6 +308,44 @@ JAXPOOL_INLINE float across_lanes(Floats v, Combine&& combine) {
     v = combine(v, permute(v, partners));
   });
   return v[0];
+}
+
+template <class Offset, int... N>
+JAXPOOL_INLINE Floats gather(const float* from, Offset offset, std::integer_sequence<int, N...>) {
+  return Floats{from[offset(N)]...};
+}
+
+// Lane n is `from[offset(n)]`. Single loads are faster than AMD's instruction for this.
+template <class Offset>
+JAXPOOL_INLINE Floats gather(const float* from, Offset offset) {
+  return gather(from, offset, std::make_integer_sequence<int, kLanes>());
+}
+
+// The lanes from `count` on hold nothing of use.
+JAXPOOL_INLINE Floats load_strided(const float* from, Index step, Index count) {
+  if (step == 1) return Lanes(count).load(from);
+  if (count == kLanes) return gather(from, [=](int n) JAXPOOL_INLINED { return n * step; });
+  return gather(from, [=](int n) JAXPOOL_INLINED { return n < count ? n * step : 0; });
+}
+
+// Every `Step`th of that many vectors' floats, from number `First` on.
+template <int Step, int First>
+JAXPOOL_INLINE Floats deinterleaved(const float* from) {
+  Ints places;
+  unroll<kLanes>([&](auto n) JAXPOOL_INLINED { places[int(n)] = n * Step + First; });
+  Floats result{};
+  unroll<Step>([&](auto k) JAXPOOL_INLINED {
+    const Floats picked = permute(load(from + k * kLanes), places & int(kLanes - 1));
+    result = places >= k * int(kLanes) ? picked : result;
+  });
+  return result;
+}
+
+JAXPOOL_INLINE void store_strided(float* to, Index step, Index count, Floats v) {
+  if (step == 1) return Lanes(count).store(to, v);
+  unroll<kLanes>([&](auto n) JAXPOOL_INLINED {
+    if (n < count) to[n * step] = v[int(n)];
+  });
 }
 
 // Copies `count` floats, and fills the last vector written up with zeros.

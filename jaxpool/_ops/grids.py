@@ -1,75 +1,88 @@
-"""Resizing, and sampling at the points of a grid."""
+"""Sampling at the points of a grid."""
 
 import math
-from typing import NamedTuple
+from functools import partial
+from typing import Any
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
 from jaxpool._arrays.coverage import as_index, counting
-from jaxpool._arrays.dtypes import is_float8, widened
+from jaxpool._arrays.dtypes import widened
 from jaxpool._jax.jit import compiled
+from jaxpool._jax.meshes import varying_alike
 from jaxpool._ops.edges import broadcast_against, reframe
 from jaxpool._ops.pooling import as_inexact
 from jaxpool._plan.boxes import Boxes
-from jaxpool._plan.resizing import Resize
-from jaxpool._plan.sizes import Size
-from jaxpool._primitives import indexing
+from jaxpool._plan.grids import TAPS, Grid, Sampler
+from jaxpool._plan.kinds import Kind
+from jaxpool._plan.sizes import Size, with_sizes
+from jaxpool._primitives import grids
 from jaxpool._primitives.boxes import read_boxes
-from jaxpool._primitives.means import divided
+from jaxpool._primitives.broadcast import add_broadcast
 
 _FAR = 2.0**30
 """Places are cut to this, so that they fit int32."""
 
 
-@compiled("plan", "lowering")
-def resize(x: Array, plan: Resize, lowering: str) -> Array:
-    x = x if all(s.copies for s in plan.scalings) else as_inexact(x)
-    boxes = [s.step[0] for s in plan.scalings if s.filter == "box"]
-    if not boxes:
-        y: Array = indexing.resize(
-            widened(x) if is_float8(x.dtype) else x, plan=plan, lowering=lowering
-        )
-        return y.astype(x.dtype)
-    sums = indexing.resize(widened(x), plan=plan, lowering=lowering)
-    area = math.prod(as_index(size).astype(sums.dtype) for size in boxes)
-    return divided(sums, jnp.reshape(area, (1,) * x.ndim), lowering).astype(x.dtype)
-
-
-class Sampler(NamedTuple):
-    """The arguments of `grid_sample`, by PyTorch's names."""
-
-    method: str
-    padding: str
-    align_corners: bool
-
-
-@compiled("order", "sampler", "lowering")
+@compiled("order", "planes", "sampler", "lowering")
 def grid_sample(
-    x: Array, grid: Array, order: tuple[int, ...], sampler: Sampler, lowering: str
+    x: Array, grid: Array, order: tuple[int, ...], planes: bool, sampler: Sampler, lowering: str
 ) -> Array:
-    """`order` gives the axes of `x` as batch, windowed, and channels if it has them.
-
-    A point is a box with one bin. A volume is read as an image whose rows go through its depth.
-    """
+    """`order` takes `x` to the layout of a `Grid`. It may have no channel axis."""
     x, count = as_inexact(x), grid.shape[-1]
-    batch, points = grid.shape[: -count - 1], grid.shape[-count - 1 : -1]
     image = widened(x).transpose(order)
-    *sizes, channels = (*image.shape[len(batch) :], 1)[: count + 1]
-    plan = Boxes(math.prod(sizes[:-1]), sizes[-1], "grid_sample")
-    flat = grid.astype(image.dtype).reshape(*batch, math.prod(points), 1, count)
+    image = image.reshape((*image.shape, 1)[: grid.ndim])
+    plan = Grid(image.shape[planes - 1 - count :][:count], sampler, planes, _composed)
+    samples: Array = grids.grid_sample(
+        image, grid.astype(image.dtype), plan=plan, lowering=lowering
+    )
+    samples = samples.reshape(samples.shape[: x.ndim])
+    return samples.transpose(np.argsort(order).tolist()).astype(x.dtype)
+
+
+def _composed(kind: Kind, plan: Grid, lowering: str, *arrays: Array) -> Any:
+    (data, *others, grid), sample = arrays, partial(_as_boxes, plan, lowering)
+    if kind is Kind.GRID_SAMPLE:
+        return sample(data, grid)
+    rank = grid.ndim - len(plan.sizes) - 1
+    batch = jnp.broadcast_shapes(*(a.shape[:rank] for a in arrays))
+    grid, *others = (
+        add_broadcast(jnp.zeros(batch + a.shape[rank:], a.dtype), a, lowering)
+        for a in (grid, *others)
+    )
+    if kind is Kind.GRID_SLOPE:
+        return jax.jvp(partial(sample, data), (grid,), tuple(others))[1]
+    if kind is Kind.GRID_GRADIENT:
+        return jax.vjp(partial(sample, data), grid)[1](*others)[0]
+    zeros = jnp.zeros(batch + data.shape[rank:], data.dtype)
+    image = jnp.zeros_like(
+        zeros, shape=with_sizes(zeros.shape, dict(zip(plan.positions, plan.sizes)))
+    )
+    image, _ = varying_alike([image, grid])
+    return jax.vjp(lambda x: sample(x, grid), image)[1](add_broadcast(zeros, data, lowering))[0]
+
+
+def _as_boxes(plan: Grid, lowering: str, image: Array, grid: Array) -> Array:
+    """A point is a box with one bin. A volume is an image whose rows go through its depth."""
+    sizes, count = plan.sizes, len(plan.sizes)
+    image, points = jnp.moveaxis(image, plan.channel_position, -1), grid.shape[-count - 1 : -1]
+    boxes, channels = Boxes(math.prod(sizes[:-1]), sizes[-1]), image.shape[-1]
+    flat = grid.reshape(*grid.shape[: -count - 1], math.prod(points), 1, count)
     *deep, rows, columns = (
-        _taps(reframe(flat, {-1: (count - 1 - n, 1)}, lowering), size, sampler, lowering)
+        _taps(reframe(flat, {-1: (count - 1 - n, 1)}, lowering), size, plan.sampler, lowering)
         for n, size in enumerate(sizes)
     )
     if deep:
         rows = _through_depth(deep[0], rows, sizes[1], lowering)
-    image = image.reshape(*batch, plan.height, plan.width, channels)
+    image = image.reshape(*image.shape[: -count - 1], boxes.height, boxes.width, channels)
     weights, indices = zip(rows, columns)
-    read: Array = read_boxes(image, *weights, *indices, plan=plan, lowering=lowering)
-    read = read.reshape((*batch, *points, channels)[: x.ndim])
-    return read.transpose(np.argsort(order).tolist()).astype(x.dtype)
+    read: Array = read_boxes(image, *weights, *indices, plan=boxes, lowering=lowering)
+    return jnp.moveaxis(
+        read.reshape(*read.shape[:-4], *points, channels), -1, plan.channel_position
+    )
 
 
 def _taps(coordinate: Array, size: Size, sampler: Sampler, lowering: str) -> tuple[Array, Array]:
@@ -82,7 +95,7 @@ def _taps(coordinate: Array, size: Size, sampler: Sampler, lowering: str) -> tup
     place = jnp.where(jnp.abs(place) > _FAR, jnp.sign(place) * _FAR, place)
     if sampler.method != "cubic":
         place = _on_image(place, length, sampler)
-    count = {"nearest": 1, "linear": 2, "cubic": 4}[sampler.method]
+    count = TAPS[sampler.method]
     tap = counting((*place.shape[:-1], count), -1)
     before = _floor(place)
     beyond = broadcast_against(place - before.astype(place.dtype), tap, lowering)
