@@ -1,5 +1,6 @@
 # Builds the CPU kernels: one library per instruction set from the same sources, and a small one
-# that tells which of them the processor can run. Python loads them with ctypes.
+# that tells which of them the processor can run. On Linux it also builds the launcher of the CUDA
+# kernels. Python loads them with ctypes.
 cmake_minimum_required(VERSION 3.20)
 project(jaxpool LANGUAGES CXX)
 
@@ -40,8 +41,9 @@ find_package(Python REQUIRED COMPONENTS Interpreter)
 execute_process(
   COMMAND ${Python_EXECUTABLE} -c "import jaxlib; print(jaxlib.__path__[0], end='')"
   OUTPUT_VARIABLE jaxlib)
+include_directories(${folder}/..)
+include_directories(SYSTEM ${jaxlib}/include)
 add_library(handlers OBJECT ${folder}/src/ffi.cc)
-target_include_directories(handlers SYSTEM PRIVATE ${jaxlib}/include)
 set_target_properties(handlers PROPERTIES POSITION_INDEPENDENT_CODE ON)
 
 add_library(jaxpool-processor MODULE ${folder}/src/processor.cc)
@@ -51,11 +53,21 @@ foreach(set IN LISTS instruction_sets)
 endforeach()
 
 # An editable install imports the package from the source tree, so the libraries go there.
-if(NOT SKBUILD_STATE STREQUAL "editable")
-  set(folder jaxpool/_backends/cpu)
+set(destination jaxpool/_backends)
+if(SKBUILD_STATE STREQUAL "editable")
+  set(destination ${PROJECT_SOURCE_DIR}/${destination})
 endif()
-foreach(name IN ITEMS processor ${instruction_sets})
+function(ship name backend)
   # The dot keeps tools that list a package's modules from taking these for extensions.
   set_target_properties(jaxpool-${name} PROPERTIES OUTPUT_NAME jaxpool.${name})
-  install(TARGETS jaxpool-${name} LIBRARY DESTINATION ${folder})
+  install(TARGETS jaxpool-${name} LIBRARY DESTINATION ${destination}/${backend})
+endfunction()
+foreach(name IN ITEMS processor ${instruction_sets})
+  ship(${name} cpu)
 endforeach()
+
+if(CMAKE_SYSTEM_NAME STREQUAL "Linux")
+  add_library(jaxpool-launcher MODULE ${folder}/../cuda/launcher.cc)
+  target_link_libraries(jaxpool-launcher PRIVATE ${CMAKE_DL_LIBS})
+  ship(launcher cuda)
+endif()

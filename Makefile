@@ -2,7 +2,7 @@
 PYTHON ?= python3
 # What samples its cases takes this seed, and prints it.
 export JAXPOOL_SEED ?= $(shell printf %d 0x$$(git rev-parse HEAD 2>/dev/null | cut -c1-6)0)
-KERNELS = $(shell find jaxpool/_backends/cpu/src -type f)
+KERNELS = $(shell find jaxpool/_backends -name '*.cc' -o -name '*.h')
 
 .PHONY: demo test test-quick fuzz bench bench-quick sweep docs lint clean
 .PHONY: native-sanitized native-threads native-neon metaljax
@@ -80,7 +80,7 @@ lint: .venv-lint/installed
 	.venv-lint/bin/clang-format --dry-run --Werror $$(git ls-files '*.cc' '*.h' '*.cu' '*.cuh')
 
 clean:
-	rm -rf .venv-* build dist site jaxpool/_backends/cpu/*.so
+	rm -rf .venv-* build dist site jaxpool/_backends/*/*.so
 
 # The stem names a dependency group of pyproject.toml. EXTRA=cuda, mps or metal adds a GPU plugin.
 .venv-%/installed: pyproject.toml CMakeLists.txt $(KERNELS)

@@ -42,11 +42,11 @@ def compiled(case: Case, scale: Scale, name: str, given: Operands) -> jax.stages
         output, backward = jax.vjp(f, *arguments)
         return [output, *backward(cotangent)]
 
-    if case.accelerated and name != "lax":
-        step = jp.accelerate(step, lowering=LOWERINGS[name])
+    accelerates = (case.accelerated or (case.network and scale.gpu)) and name != "lax"
+    jitted = jp.accelerate(step, lowering=LOWERINGS[name]) if accelerates else jax.jit(step)
     # A quick run is mostly compiling, so it skips LLVM's optimizer.
     options = {"xla_backend_optimization_level": 0} if scale.quick else None
-    return jax.jit(step).lower(*given).compile(options)
+    return jitted.lower(*given).compile(options)
 
 
 def side(program: Callable[..., Any], given: tuple[Any, ...]) -> Side:

@@ -12,8 +12,10 @@ from jaxpool._accelerate.retracing import Retracing
 from jaxpool._accelerate.rules import rewriter
 from jaxpool._accelerate.splits import Split, counts_steps
 from jaxpool._calls import Caller, Static, arguments
+from jaxpool._jax import cuda_graphs
 from jaxpool._jax.jit_options import JitOptions
 from jaxpool._jax.pytrees import trace
+from jaxpool._jax.top_level import is_top_level
 
 _REMEMBERED = 256
 
@@ -26,9 +28,16 @@ class _Family:
 
     structure: Any
     compiled: Any = None
+    outermost: Any = None
     traced_numbers: Container[int] = ()
     token: object = field(default_factory=object)
     last: Split | None = None
+
+    @property
+    def jitted(self) -> Any:
+        return (
+            self.outermost if self.outermost is self.compiled or is_top_level() else self.compiled
+        )
 
 
 _tracing: contextvars.ContextVar[tuple[_Pure, Any]] = contextvars.ContextVar("tracing")
@@ -70,7 +79,7 @@ class Programs:
 
         def staged(pure: _Pure, call: Any) -> Any:
             family, leaves, split = self._look_up(call)
-            return _apply(family.compiled.trace, pure, call, leaves, split), split.key
+            return _apply(family.jitted.trace, pure, call, leaves, split), split.key
 
         traced, key = self._caller.stage(staged, args, kwargs)
 
@@ -102,7 +111,7 @@ class Programs:
 
     def _execute(self, pure: _Pure, call: Any) -> Any:
         family, leaves, split = self._look_up(call)
-        results, arrays = _apply(family.compiled, pure, call, leaves, split)
+        results, arrays = _apply(family.jitted, pure, call, leaves, split)
         return results.filled(arrays if type(arrays) is list else jax.tree.leaves(arrays), leaves)
 
     def _look_up(self, call: Any) -> tuple[_Family, list[Any], Split]:
@@ -121,13 +130,16 @@ class Programs:
         if family.compiled is None:
             steps = {n for n, counts in enumerate(counts_steps(call)) if counts}
             family.traced_numbers = range(len(leaves)) if self.options.wraps_a_jit else steps
-            family.compiled = self._jit(*call)
+            family.compiled, family.outermost = self._jit(*call)
         if (last := family.last) is None or not last.suits(leaves):
             last = family.last = Split(leaves, family.token, family.traced_numbers)
         return family, leaves, last
 
     def _jit(self, fn: Any, args: Any, kwargs: Any) -> Any:
-        """Of a key and the leaves, with the options spread from the arguments over those."""
+        """Of a key and the leaves, with the options spread from the arguments over those.
+
+        The second of the two is for calls outside any trace.
+        """
         donated = _for_leaves(False, fn)
         for key, value in arguments(args, kwargs):
             donated += _for_leaves(self.options.donated.holds(key, len(args)), value)
@@ -143,7 +155,9 @@ class Programs:
             return self._trace(operands, as_tree=given is not None)
 
         places = [place for place, donates in enumerate(donated, 1) if donates]
-        return jax.jit(accelerated, static_argnums=0, donate_argnums=places, **options)
+        jit = functools.partial(jax.jit, accelerated, static_argnums=0, donate_argnums=places)
+        plain, graphed = jit(**options), cuda_graphs.requested(options)
+        return plain, plain if graphed is options else jit(**graphed)
 
     def _trace(self, operands: Sequence[Any], as_tree: bool) -> Any:
         """The result's skeleton, and its arrays: in a list, or where they lie in the result."""

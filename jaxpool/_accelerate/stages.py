@@ -8,6 +8,8 @@ import jax
 
 from jaxpool._accelerate.programs import Programs
 from jaxpool._accelerate.rules import rewriter
+from jaxpool._jax import cuda_graphs
+from jaxpool._jax.top_level import is_top_level
 
 
 def traced_call(programs: Programs, args: Any, kwargs: Any) -> Any:
@@ -19,7 +21,9 @@ def traced_call(programs: Programs, args: Any, kwargs: Any) -> Any:
     def accelerated(*args: Any, **kwargs: Any) -> Any:
         return rewriter(programs.lowering).call(lambda: programs.fn(*args, **kwargs))
 
-    return jax.jit(accelerated, **programs.options.keywords).trace(*args, **kwargs)
+    keywords = programs.options.keywords
+    keywords = cuda_graphs.requested(keywords) if is_top_level() else keywords
+    return jax.jit(accelerated, **keywords).trace(*args, **kwargs)
 
 
 class _Stage:

@@ -5,6 +5,9 @@ import os
 from jaxpool._backends.method import ONE_DEVICE, STATIC, Need
 from jaxpool._plan.sizes import is_static
 
+OLDEST_PTX = "compute_80"
+"""The setting that has the driver compile the CUDA kernels from what the oldest GPUs run."""
+
 
 def setting() -> str:
     return os.environ.get("JAXPOOL_KERNELS", "").strip().lower() or "1"

@@ -8,7 +8,7 @@ import jax
 
 import jaxpool
 from jaxpool._backends.cpu import library
-from jaxpool._backends.cuda import launcher
+from jaxpool._backends.cuda import launcher, machine
 
 _PACKAGES = re.compile(
     r"jax|jaxlib|numpy|jax-(metal|mps|graft|cuda|rocm).*|(metal|apple)jax|iree-metal"
@@ -52,7 +52,7 @@ def devices() -> str:
 
 
 def _kernels() -> str:
-    if launcher.gpus():
+    if machine.gpus():
         absence = launcher.absence()
         return f"CUDA kernels: none, since {absence}." if absence else "CUDA kernels: in use."
     found = library.kernels()

@@ -37,7 +37,7 @@ def median_pool(
     dilation: Sizes = 1,
     ceil_mode: bool = False,
     where: ArrayLike | None = None,
-    footprint: ArrayLike | None = None,
+    footprint: ArrayLike | Sequence[Any] | None = None,
     layout: str | None = None,
     lowering: str = "auto",
 ) -> Array:

@@ -1,14 +1,33 @@
-"""Calling compiled code from a program: XLA's foreign function interface, and embedded PTX."""
+"""Calling compiled code from a program, through XLA's foreign function interface."""
 
+import ctypes
+import functools
 import re
 from collections.abc import Callable, Mapping, Sequence
+from pathlib import Path
 from typing import Any
 
 import jax
+import jaxlib
 from jax import Array
 
-PTX_UNTRIED = "" if jax.__version__ == "0.11.2" else "the CUDA kernels need JAX 0.11.2"
-"""The call that embeds PTX is internal to XLA, so it is used only where it has been run."""
+NEWEST_VERSION = 6
+"""Up to this minor version, the interface's structures are known to hold what our handlers use in
+the places where version 0.1 has it. CI runs them on the newest JAX."""
+
+
+@functools.cache
+def version() -> int:
+    """The minor version of this JAX's interface."""
+    header = Path(jaxlib.__path__[0], "include", "xla", "ffi", "api", "c_api.h").read_text()
+    return int(re.findall(r"#define XLA_FFI_API_MINOR (\d+)", header)[0])
+
+
+def load(path: Path) -> ctypes.CDLL:
+    """A library of handlers, which then state the newest version that XLA and they both know."""
+    library = ctypes.CDLL(str(path))
+    library.jaxpool_state_version(min(version(), NEWEST_VERSION))
+    return library
 
 
 def register(target: str, handler: Any, platform: str) -> None:
@@ -18,24 +37,3 @@ def register(target: str, handler: Any, platform: str) -> None:
 def call(target: str, results: Any, arrays: Sequence[Array], attributes: Mapping[str, Any]) -> Any:
     run: Callable[..., Any] = jax.ffi.ffi_call(target, results)
     return run(*arrays, **attributes)
-
-
-def call_ptx(
-    ptx: str, entry: str, blocks: int, threads: int, results: Sequence[Any], arrays: Sequence[Array]
-) -> Sequence[Array]:
-    """Launch `entry`, whose parameters point at `arrays` and then at `results`."""
-    # XLA reads this as an MLIR dictionary.
-    escaped = re.sub(r'["\\\n\t]', lambda match: f"\\{ord(match[0]):02X}", ptx)
-    sizes = dict(grid_x=blocks, grid_y=1, grid_z=1, block_x=threads, block_y=1, block_z=1)
-    outputs = ", ".join(f"{len(arrays) + n} : i32" for n in range(len(results)))
-    fields = [
-        f'name = "{entry}", kernel_type = "ptx", kernel_data = "{escaped}"',
-        *(f"{name} = {size} : i32" for name, size in sizes.items()),
-        f"shared_mem_bytes = 0 : i32, output_indices = [{outputs}]",
-    ]
-    return jax.ffi.ffi_call(
-        "__gpu$xla.gpu.ptx",
-        results,
-        custom_call_api_version=1,
-        legacy_backend_config=f"{{{', '.join(fields)}}}",
-    )(*arrays)

@@ -3,6 +3,7 @@
 import contextlib
 import functools
 import inspect
+import itertools
 from collections.abc import Callable, Iterator
 from contextvars import ContextVar
 from typing import Any, TypeVar, cast
@@ -21,7 +22,7 @@ _AFRESH = ContextVar("afresh", default=False)
 class OperationScope(str):
     """The name of a scope, which also tells readers of the traced program what was called."""
 
-    function: str
+    function: Callable[..., Any]
     static: dict[str, Any]
 
 
@@ -29,6 +30,26 @@ def operation_scope(body: Any) -> OperationScope | None:
     """The scope of the `compiled` function that a `jit` with this body is, or derives from."""
     names = (name for equation in jaxprs.opened(body).eqns for name in jaxprs.scopes(equation))
     return next((name for name in names if isinstance(name, OperationScope)), None)
+
+
+def is_call_of(function: Callable[..., Any], body: Any) -> bool:
+    """Whether the `jit` in `function` has this body. A derivative or a mapped form has another."""
+    body = jaxprs.opened(body)
+    try:
+        traced = jax.make_jaxpr(function)(*(x.aval for x in body.invars))
+    except (TypeError, ValueError, IndexError):
+        return False
+    bodies = (
+        step.params["jaxpr"] for step in jaxprs.equations(traced) if jaxprs.is_plain_jit(step)
+    )
+    return any(str(jaxprs.opened(found)) == str(body) for found in itertools.islice(bodies, 1))
+
+
+def call_of(body: Any, *functions: Callable[..., Any]) -> OperationScope | None:
+    """The scope of a body that is that of one of these `compiled` functions."""
+    if not (scope := operation_scope(body)) or scope.function not in functions:
+        return None
+    return scope if is_call_of(functools.partial(scope.function, **scope.static), body) else None
 
 
 def compiled(*static: str) -> Callable[[Function], Function]:
@@ -42,7 +63,7 @@ def compiled(*static: str) -> Callable[[Function], Function]:
             )
             scope = OperationScope(SCOPE_PREFIX + next(names, function.__name__.lstrip("_")))
             given = inspect.signature(function).bind(*args, **kwargs).arguments
-            scope.function = function.__name__
+            scope.function = call
             scope.static = {name: given[name] for name in static if name in given}
             with jax.named_scope(scope):
                 return function(*args, **kwargs)

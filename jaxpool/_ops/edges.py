@@ -13,6 +13,7 @@ import numpy as np
 from jax import Array, lax
 
 from jaxpool._arrays.coverage import as_index, counting, taps_within
+from jaxpool._jax.jit import compiled
 from jaxpool._plan.axis import Axes, Axis, placed_axis
 from jaxpool._plan.edges import Edges, Frame
 from jaxpool._plan.plans import Pool
@@ -40,9 +41,12 @@ def one_tap(x: Array, axes: Iterable[Axis], lowering: str) -> Array:
     return framed.astype(x.dtype)
 
 
-def paste(x: Array, destination: Array, origin: dict[int, int], lowering: str) -> Array:
-    """`destination` with `x`, which has its rank and type and fits, written at `origin`."""
-    origin = {p: start for p, start in origin.items() if x.shape[p] != destination.shape[p]}
+@compiled("corner", "lowering")
+def paste(x: Array, destination: Array, corner: tuple[int, ...], lowering: str) -> Array:
+    """`destination` with `x`, which has its rank and type and fits, written from `corner` on."""
+    origin = {
+        p: start for p, start in enumerate(corner, -x.ndim) if x.shape[p] != destination.shape[p]
+    }
     if not origin:
         return x
     inside = []

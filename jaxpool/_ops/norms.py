@@ -6,19 +6,17 @@ import operator
 from functools import partial
 from typing import Any
 
-import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
 from jaxpool._arrays.dtypes import widened
-from jaxpool._jax import jaxprs
-from jaxpool._jax.jit import OperationScope, compiled, operation_scope
+from jaxpool._jax.jit import compiled
 from jaxpool._ops import footprints
 from jaxpool._ops.edges import broadcast_against
 from jaxpool._ops.merging import by_runs, merged
 from jaxpool._ops.pooling import as_inexact, extreme
-from jaxpool._plan.axis import Axes, input_shape
+from jaxpool._plan.axis import Axes
 from jaxpool._plan.footprints import Footprint
 from jaxpool._plan.plans import Pool
 from jaxpool._primitives.pooling import window_sum
@@ -77,18 +75,6 @@ def traced_norm(
         finite, largest = pool(plan.axes), norm(wide, Pool(plan.axes), math.inf, lowering)
     finite, largest = (broadcast_against(a, p, lowering) for a in (finite, largest))
     return jnp.where(p == math.inf, largest, jnp.where(p > 0, finite, np.nan)).astype(x.dtype)
-
-
-def call_of(body: Any) -> OperationScope | None:
-    """The scope of a program that is a `norm`. Its derivatives and mapped forms have one too."""
-    scope, inputs = operation_scope(body), jaxprs.opened(body).invars
-    if not (scope and scope.function == "norm" and len(inputs) == 1):
-        return None
-    x, axes = inputs[0].aval, scope.static["plan"].axes
-    if x.ndim < -axes[0].position or input_shape(x.shape, axes) != x.shape:
-        return None
-    (call,) = jax.make_jaxpr(partial(norm, **scope.static))(x).eqns
-    return scope if str(jaxprs.opened(call.params["jaxpr"])) == str(jaxprs.opened(body)) else None
 
 
 def _magnitude(x: Array) -> Array:

@@ -1,9 +1,8 @@
 """The taps of a window that count."""
 
 import itertools
+import math
 from typing import NamedTuple, TypeAlias
-
-import numpy as np
 
 from jaxpool._plan.axis import Axes
 
@@ -25,4 +24,5 @@ def tap_runs(footprint: Footprint, axes: Axes) -> list[TapRun]:
     windows = [axis.window for axis in axes]
     groups = itertools.groupby(enumerate(footprint), lambda n: (n[1] - n[0], n[1] // windows[-1]))
     runs = ([tap for _, tap in group] for _, group in groups)
-    return [TapRun(tuple(map(int, np.unravel_index(run[0], windows))), len(run)) for run in runs]
+    steps = [(math.prod(windows[n + 1 :]), window) for n, window in enumerate(windows)]
+    return [TapRun(tuple(run[0] // step % size for step, size in steps), len(run)) for run in runs]

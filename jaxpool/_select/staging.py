@@ -1,6 +1,6 @@
 """The one choice that looks at this machine while tracing: whether winners come in stages."""
 
-from jaxpool._backends.cuda import launcher, pooling
+from jaxpool._backends.cuda import launcher, machine, pooling
 from jaxpool._backends.method import Operand
 from jaxpool._plan.kinds import Kind
 from jaxpool._plan.plans import Pool
@@ -16,7 +16,7 @@ def stages_of_winners(plan: Pool, x: Operand, lowering: str) -> list[Pool]:
     Stages would double that kernel's traffic. Either answer is right on every platform.
     """
     stages = winner_stages(plan)
-    if len(stages) == 1 or launcher.absence() or len(launcher.gpus()) > 1:
+    if len(stages) == 1 or launcher.absence() or len(machine.gpus()) > 1:
         return stages
     whole = plan.over(tuple(map(without_idle_taps, plan.axes)))
     target = Target.of(["cuda"], after_convolution=True)  # as in most programs that train

@@ -9,7 +9,7 @@ from jax import Array
 
 from jaxpool._arrays.dtypes import widened
 from jaxpool._jax.folding import with_constants_folded
-from jaxpool._jax.jit import operation_scope
+from jaxpool._jax.jit import call_of, operation_scope
 from jaxpool._ops import norms
 from jaxpool._ops.pooling import as_inexact
 from jaxpool._plan.plans import Pool
@@ -47,7 +47,7 @@ def _inlined(body: Any, *arrays: Array) -> list[Array]:
 
 def _body(node: Node) -> Any:
     body = node.params["jaxpr"]
-    if not (scope := norms.call_of(body)) or scope.static["p"] > _HIGHEST_PLAIN_POWER:
+    if not (scope := call_of(body, norms.norm)) or scope.static["p"] > _HIGHEST_PLAIN_POWER:
         return body
     return jax.make_jaxpr(partial(_plain_norm, **scope.static))(*body.in_avals)
 

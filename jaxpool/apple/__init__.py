@@ -5,6 +5,12 @@ argument also takes its member's name, in any case and with or without underscor
 value. Descriptors are frozen, hashable and validated when built; `replace` makes a changed copy.
 """
 
+from jaxpool.apple._cnn.arithmetic import (
+    MPSCNNAdd,
+    MPSCNNArithmetic,
+    MPSCNNMultiply,
+    MPSCNNSubtract,
+)
 from jaxpool.apple._cnn.convolution import MPSCNNConvolution
 from jaxpool.apple._cnn.data_source import MPSCNNConvolutionDataSource
 from jaxpool.apple._cnn.descriptors import (
@@ -13,10 +19,17 @@ from jaxpool.apple._cnn.descriptors import (
     MPSCNNDepthWiseConvolutionDescriptor,
     MPSCNNSubPixelConvolutionDescriptor,
 )
-from jaxpool.apple._cnn.images import from_mps_image, to_mps_image
+from jaxpool.apple._cnn.images import from_mps_image, from_unorm8, to_mps_image
 from jaxpool.apple._cnn.kernel import MPSCNNKernel
 from jaxpool.apple._cnn.neurons import MPSNNNeuronDescriptor
 from jaxpool.apple._cnn.padding import MPSNNPaddingMethod
+from jaxpool.apple._cnn.pointwise import (
+    MPSCNNBatchNormalization,
+    MPSCNNCrossChannelNormalization,
+    MPSCNNLogSoftMax,
+    MPSCNNNeuron,
+    MPSCNNSoftMax,
+)
 from jaxpool.apple._cnn.pooling import (
     MPSCNNDilatedPoolingMax,
     MPSCNNPoolingAverage,
@@ -24,6 +37,7 @@ from jaxpool.apple._cnn.pooling import (
     MPSCNNPoolingMax,
 )
 from jaxpool.apple._cnn.regions import MPSOffset, MTLOrigin, MTLRegion, MTLSize
+from jaxpool.apple._cnn.upsampling import MPSCNNUpsamplingBilinear, MPSCNNUpsamplingNearest
 from jaxpool.apple._cnn.variants import MPSCNNConvolutionTranspose, MPSCNNFullyConnected
 from jaxpool.apple._coreml import to_coreml
 from jaxpool.apple._enums import (
@@ -98,21 +112,32 @@ __all__ = [
     "MLCPoolingDescriptor",
     "MLCPoolingLayer",
     "MLCPoolingType",
+    "MPSCNNAdd",
+    "MPSCNNArithmetic",
+    "MPSCNNBatchNormalization",
     "MPSCNNConvolution",
     "MPSCNNConvolutionDataSource",
     "MPSCNNConvolutionDescriptor",
     "MPSCNNConvolutionFlags",
     "MPSCNNConvolutionTranspose",
     "MPSCNNConvolutionWeightsLayout",
+    "MPSCNNCrossChannelNormalization",
     "MPSCNNDepthWiseConvolutionDescriptor",
     "MPSCNNDilatedPoolingMax",
     "MPSCNNFullyConnected",
     "MPSCNNKernel",
+    "MPSCNNLogSoftMax",
+    "MPSCNNMultiply",
+    "MPSCNNNeuron",
     "MPSCNNNeuronType",
     "MPSCNNPoolingAverage",
     "MPSCNNPoolingL2Norm",
     "MPSCNNPoolingMax",
+    "MPSCNNSoftMax",
     "MPSCNNSubPixelConvolutionDescriptor",
+    "MPSCNNSubtract",
+    "MPSCNNUpsamplingBilinear",
+    "MPSCNNUpsamplingNearest",
     "MPSCNNWeightsQuantizationType",
     "MPSDataType",
     "MPSGraphConvolution2DOpDescriptor",
@@ -154,6 +179,7 @@ __all__ = [
     "depthwise_convolution_3d_data_gradient",
     "depthwise_convolution_3d_weights_gradient",
     "from_mps_image",
+    "from_unorm8",
     "l2_norm_pooling_4d",
     "l2_norm_pooling_4d_gradient",
     "max_pooling_2d",

@@ -1,6 +1,7 @@
 """Checks for the kinds of argument that only Apple's vocabulary has."""
 
 import functools
+import math
 import operator
 from collections.abc import Callable
 from enum import Enum
@@ -8,7 +9,7 @@ from typing import Any, TypeAlias, TypeVar
 
 import numpy as np
 
-from jaxpool._arguments.values import integer, is_sequence, size
+from jaxpool._arguments.values import integer, is_sequence, real, size
 from jaxpool._plan.sizes import Shape
 
 Check: TypeAlias = Callable[[str, Any], Any]
@@ -65,6 +66,12 @@ def instance_of(*kinds: type) -> Check:
 
 def optional(check: Check) -> Check:
     return lambda name, value: None if value is None else check(name, value)
+
+
+def finite(name: str, value: Any) -> float:
+    if not math.isfinite(number := real(name, value)):
+        raise ValueError(f"{name} must be finite, got {number}")
+    return number
 
 
 def integers(name: str, value: Any, count: int, meaning: str, least: int = 1) -> tuple[int, ...]:

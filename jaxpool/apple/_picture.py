@@ -35,11 +35,15 @@ class _Ruler(NamedTuple):
         return self.starts[first], self.starts[last] + cell - self.starts[first]
 
 
-def draw(axes: Axes, transposed: bool = False) -> Picture:
-    """The grid with its padding, and the first, next and last windows along both `axes`."""
-    shown = [_shown_positions(axis) for axis in axes]
+def draw(axes: Axes, transposed: bool = False, offset: tuple[int, int] | None = None) -> Picture:
+    """The grid with its padding, and the first, next and last windows along both `axes`.
+
+    With an `offset`, as row and column, a cross marks the centre of the first window.
+    """
+    shown = [_shown_positions(axis, bool(offset)) for axis in axes]
     cell = 26 if max(map(len, shown)) <= 16 else 20
     caption = _caption(axes, transposed)
+    caption += [f"offset x {offset[1]}, y {offset[0]}, at the cross"] if offset else []
     left, top = 16 + 7 * max(len(str(p)) for p in shown[0]), _LINE * len(caption) + 32
     rows, columns = (
         _Ruler(axis, _cell_starts(positions, origin, cell))
@@ -58,6 +62,7 @@ def draw(axes: Axes, transposed: bool = False) -> Picture:
             for part in _window(rows, columns, cell, outputs, colour, order)
         ),
         *legend,
+        *([_cross(rows, columns, cell)] if offset else []),
     ]
     width = max(right + 200, 16 + 8 * max(map(len, caption)))
     height = max(bottom, top + _LINE * len(legend)) + 10
@@ -89,9 +94,27 @@ def _start(axis: Axis, output: int) -> int:
     return int(output * axis.stride - axis.before)
 
 
-def _shown_positions(axis: Axis) -> list[int]:
+def _centre(axis: Axis) -> int:
+    return _start(axis, 0) + axis.span // 2
+
+
+def _cross(rows: _Ruler, columns: _Ruler, cell: int) -> str:
+    y, x = (ruler.starts[_centre(ruler.axis)] for ruler in (rows, columns))
+    path = f"M{x} {y + cell // 2}h{cell}M{x + cell // 2} {y}v{cell}"
+    return f'<path d="{path}" stroke="{_BLUE}" stroke-width="2"/>'
+
+
+def _shown_positions(axis: Axis, with_centre: bool) -> list[int]:
     starts = {_start(axis, o) for o in (0, min(1, axis.outputs - 1), axis.outputs - 1)}
-    marks = sorted({0, axis.size - 1, *starts, *(start + axis.span - 1 for start in starts)})
+    marks = sorted(
+        {
+            0,
+            axis.size - 1,
+            _centre(axis) * with_centre,
+            *starts,
+            *(start + axis.span - 1 for start in starts),
+        }
+    )
     if marks[-1] - marks[0] < _MOST_CELLS:
         return list(range(marks[0], marks[-1] + 1))
     shown = set(marks)

@@ -20,7 +20,7 @@ class Record:
     _leaves: ClassVar[tuple[str, ...]] = ()
 
     def __init_subclass__(cls) -> None:
-        if cls._leaves:
+        if cls._leaves:  # a property, where they depend on the static fields
             jax.tree_util.register_pytree_with_keys(cls, cls._flatten, cls._unflatten)
         else:
             jax.tree_util.register_static(cls)
@@ -53,13 +53,18 @@ class Record:
 
     def _flatten(self) -> tuple[list[tuple[Any, Any]], tuple[tuple[str, Any], ...]]:
         leaves = [(jax.tree_util.GetAttrKey(name), getattr(self, name)) for name in self._leaves]
-        static = (item for item in vars(self).items() if item[0] not in self._leaves)
-        return leaves, tuple(static)
+        # By fields, since an older pickle lacks the attributes that were added later.
+        static = (
+            field.name for field in dataclasses.fields(self) if field.name not in self._leaves
+        )
+        return leaves, tuple((name, getattr(self, name)) for name in static)
 
     @classmethod
     def _unflatten(cls: type[AnyRecord], static: Any, leaves: Any) -> AnyRecord:
         # JAX puts placeholders of any type in the leaves, so they cannot be validated here.
-        return object.__new__(cls)._unchecked(**dict(static), **dict(zip(cls._leaves, leaves)))
+        record = object.__new__(cls)._unchecked(**dict(static))
+        vars(record).update(zip(record._leaves, leaves))
+        return record
 
 
 def _literal(value: Any, is_leaf: bool) -> str:

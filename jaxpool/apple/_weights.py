@@ -67,7 +67,7 @@ def read_constants(name: str, value: Weights) -> tuple[float, ...]:
     if any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves(value)):
         raise TypeError(
             f"{name} is part of a descriptor, so it must be known while tracing; got a traced "
-            "array. Only a layer's kernel_weights, bias_terms and prelu_slopes can be traced"
+            "array. Only a layer's own arrays, such as kernel_weights, can be traced"
         )
     try:
         values = np.asarray(value, np.float32)
@@ -83,8 +83,8 @@ def on_device(values: Any, device: Any = None) -> Any:
     return None if values is None else jax.device_put(values, device)
 
 
-def write_floats(path: str | os.PathLike[str], values: Any) -> None:
-    Path(path).write_bytes(np.asarray(values, "<f4").tobytes())
+def write_floats(path: str | os.PathLike[str], values: Any, dtype: str) -> None:
+    Path(path).write_bytes(np.asarray(values, dtype).tobytes())
 
 
 def _file_contents(value: Any) -> bytes:

@@ -120,11 +120,10 @@ def test_precision_is_kept(precision):
 @pytest.mark.parametrize(
     ("fn", "x", "kernel"),
     [
-        (stock((2, 2), UNEVEN, lhs_dilation=(3, 3)), IMAGE, (3, 2, 4, 6)),
         (stock((), (), None), (2, 4), (6, 4)),
         (stock(), (0, 9, 8, 4), (3, 2, 4, 6)),
     ],
-    ids=["stride_with_input_dilation", "no_spatial_axis", "empty"],
+    ids=["no_spatial_axis", "empty"],
 )
 def test_other_forms_are_left_as_they_are(fn, x, kernel):
     arguments = integers(*x), integers(*kernel)

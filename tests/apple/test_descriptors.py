@@ -111,7 +111,7 @@ def test_a_picture_marks_padding_unread_cells_and_taps():
         (VALUES[4].descriptor.picture, "20700 x 1000000"),
         (VALUES[6].picture, "41400 x 2000000"),
         (lambda size: cnn_descriptor().picture(size, "full"), "20701 x 1000002"),
-        (VALUES[11].picture, "20699 x 999998"),
+        (VALUES[11].replace(offset=(0, 0), clip_rect=None).picture, "20699 x 999998"),
         (
             lambda size: cnn_layer(kind=apple.MPSCNNConvolutionTranspose).picture(size),
             "20700 x 1000000",

@@ -106,7 +106,7 @@ def special(kind, **arguments):
 def neurons(x):
     kinds = (name for name in loops.NEURONS if name != "prelu")
     descriptors = (apple.MPSNNNeuronDescriptor(name, a=0.5, b=2, c=1.5) for name in kinds)
-    return [activate(x, d, None, "auto") for d in descriptors]
+    return [activate(x, neuron=d, lowering="auto") for d in descriptors]
 
 
 PROGRAMS = {

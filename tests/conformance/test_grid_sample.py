@@ -81,9 +81,9 @@ def test_second_derivatives(lowering, name):
     )
 
     def slope(*args):
-        return along(lambda *args: [loss(reference.grid_sample, *args)], args, tangents, 1e-4)
+        return along(lambda *args: [loss(reference.grid_sample, *args)], args, tangents, 2e-5)
 
-    (curvature,) = along(slope, args, tangents, 1e-4)
+    (curvature,) = along(slope, args, tangents, 2e-5)
     for products in both(args):
         assert sum(map(np.vdot, products, tangents)) == pytest.approx(curvature, 1e-3)
 

@@ -44,6 +44,15 @@ def _run(block, values):
         arguments = {name: read(var) for name, var in op.inputs.items()}
         if op.op_type == "while_loop":
             results = _while_loop(*op.blocks, values, arguments["loop_vars"])
+        elif op.op_type == "classify":
+            odds = dict(
+                zip(
+                    op.classes.val,
+                    arguments["probabilities"].ravel(),
+                )
+            )
+            values |= dict(zip(op.outputs, (max(odds, key=odds.get), odds)))
+            continue
         else:
             results = [_OPERATIONS[op.op_type](**arguments)]
         values |= {var: _as(var, value) for var, value in zip(op.outputs, results, strict=True)}
@@ -190,6 +199,39 @@ def _softmax(x, axis):
     return powers / powers.sum(axis, keepdims=True)
 
 
+def _bilinear(x, height, width, align_corners):
+    for axis, m in ((-2, height), (-1, width)):
+        n = x.shape[axis]
+        places = np.linspace(0, n - 1, m) if align_corners else (np.arange(m) + 0.5) * n / m - 0.5
+        x = np.apply_along_axis(partial(np.interp, places, np.arange(n)), axis, x)
+    return x
+
+
+def _upsample_bilinear(
+    x, scale_factor_height, scale_factor_width, align_corners, half_pixel_centers=None
+):
+    assert half_pixel_centers in (None, not align_corners)
+    return _bilinear(
+        x, x.shape[-2] * scale_factor_height, x.shape[-1] * scale_factor_width, align_corners
+    )
+
+
+def _resize_bilinear(x, target_size_height, target_size_width, sampling_mode):
+    aligned = {"STRICT_ALIGN_CORNERS": True, "UNALIGN_CORNERS": False}[sampling_mode]
+    return _bilinear(x, target_size_height, target_size_width, aligned)
+
+
+def _local_response_norm(x, size, alpha, beta, k):
+    squares = np.apply_along_axis(
+        lambda a: np.convolve(a, np.ones(size))[size // 2 :][: len(a)], 1, x**2
+    )
+    return x / (k + alpha / size * squares) ** beta
+
+
+def _per_channel(x, values):
+    return values.reshape(-1, *[1] * (x.ndim - 2))
+
+
 _erf = np.vectorize(math.erf)
 _UNARY = {
     **{name: getattr(np, name) for name in ("abs", "ceil", "exp", "floor", "sign", "sqrt", "tanh")},
@@ -217,6 +259,28 @@ _OPERATIONS = {
     **{f"reduce_{name}": partial(_reduce, f) for name, f in _REDUCTIONS.items()},
     "cast": lambda x, dtype: x,
     "log": lambda x, epsilon: np.log(x + epsilon),
+    "rsqrt": lambda x, epsilon: (x + epsilon) ** -0.5,
+    "relu6": lambda x: np.clip(x, 0, 6),
+    "leaky_relu": lambda x, alpha: np.where(x < 0, alpha * x, x),
+    "prelu": lambda x, alpha: np.where(x < 0, _per_channel(x, alpha) * x, x),
+    "clamped_relu": lambda x, alpha, beta: np.minimum(np.where(x < 0, alpha * x, x), beta),
+    "elu": lambda x, alpha: np.where(x < 0, alpha * np.expm1(x), x),
+    "linear_activation": lambda x, alpha, beta: alpha * x + beta,
+    "sigmoid": lambda x: 1 / (1 + np.exp(-x)),
+    "silu": lambda x: x / (1 + np.exp(-x)),
+    "sigmoid_hard": lambda x, alpha, beta: np.clip(alpha * x + beta, 0, 1),
+    "softplus": lambda x: np.logaddexp(x, 0),
+    "softsign": lambda x: x / (1 + np.abs(x)),
+    "reduce_log_sum_exp": lambda x, **options: np.log(_reduce(np.sum, np.exp(x), **options)),
+    "local_response_norm": _local_response_norm,
+    "batch_norm": lambda x, mean, variance, gamma, beta, epsilon: _biased(
+        (x - _per_channel(x, mean)) * _per_channel(x, gamma / np.sqrt(variance + epsilon)), beta
+    ),
+    "upsample_nearest_neighbor": lambda x, scale_factor_height, scale_factor_width: x.repeat(
+        scale_factor_height, -2
+    ).repeat(scale_factor_width, -1),
+    "upsample_bilinear": _upsample_bilinear,
+    "resize_bilinear": _resize_bilinear,
     "relu": lambda x: np.maximum(x, 0),
     "clip": lambda x, alpha, beta: np.clip(x, alpha, beta),
     "select": lambda cond, a, b: np.where(cond, a, b),

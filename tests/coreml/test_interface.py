@@ -3,6 +3,7 @@
 import re
 import runpy
 import sys
+from collections import Counter
 from functools import partial
 from pathlib import Path
 
@@ -12,8 +13,8 @@ import pytest
 
 import jaxpool as jp
 from jaxpool import apple
-from tests.apple.builders import ROOT, cnn_descriptor, cnn_layer, prelu
-from tests.coreml.interpreter import predict
+from tests.apple.builders import ROOT, cnn_descriptor, cnn_layer, prelu, shared_data
+from tests.coreml.interpreter import operations_of, predict
 from tests.support.arrays import assert_close, assert_equal, normal
 
 coremltools = pytest.importorskip("coremltools")
@@ -98,14 +99,40 @@ def test_the_manuals_snippet_runs(tmp_path, monkeypatch):
     assert names(coremltools.models.MLModel("Edges.mlpackage")) == [["image"], ["edges"]]
 
 
-def test_the_examples_package_is_its_trained_network(tmp_path, monkeypatch):
+@pytest.fixture
+def app():
     pytest.importorskip("optax")
-    monkeypatch.syspath_prepend(ROOT / "examples")
-    example = runpy.run_path(str(ROOT / "examples" / "apple_coreml.py"))
-    monkeypatch.setattr(example["demo"], "EPOCHS", 1)
-    layers = example["main"]([package := str(tmp_path / "Digits.mlpackage")])
+    return runpy.run_path(str(ROOT / "examples" / "apple_app.py"))
 
-    image = (example["demo"].load_digits().images[:1, ..., None] / 16).astype(np.float32)
-    (found,) = predict(coremltools.models.MLModel(package), {"image": image}).values()
-    (expected,) = jax.jit(example["classify"])(layers, image).values()
-    assert_close(found, expected, tolerance=5e-3)  # it computes in float16
+
+def test_the_example_takes_an_app_to_a_classifier(app, tmp_path):
+    losses = app["main"](
+        [str(shared_data("forge-mnist")), "--output", str(tmp_path), "--steps", "30"]
+    )
+    assert np.mean(losses[-5:]) < np.mean(losses[:5]) / 2
+    package = coremltools.models.MLModel(str(tmp_path / "Digits.mlpackage"))
+    image = np.round(app["other_handwriting"]()[0][1600:1601])
+    label, odds = predict(package, {"image": image.reshape(1, 1, 28, 28)}).values()
+    expected = app["classify"](app["load"](tmp_path), image).ravel()
+    assert label == expected.argmax()
+    assert_close(list(odds.values()), expected, tolerance=1e-2)  # it computes in float16
+    operations = Counter(
+        name for name in operations_of(package) if name not in ("cast", "reshape", "identity")
+    )
+    assert operations == dict(conv=4, relu=3, max_pool=2, softmax=1, classify=1)
+
+
+def test_the_examples_network_on_float16_images(app, tmp_path):
+    for name, (_, inputs, outputs, size, _) in app["LAYERS"].items():
+        (normal(outputs * size * size * inputs) / (size * inputs)).tofile(
+            tmp_path / f"{name}_W.bin"
+        )
+        normal(outputs).tofile(tmp_path / f"{name}_b.bin")
+    layers, images = app["load"](tmp_path), normal((2, 28, 28, 1)).astype(np.float16)
+    package = apple.to_coreml(app["classify"], layers, images)
+    assert operations_of(package).count("transpose") <= 2
+    assert_close(
+        predict(package, {"image": images})["output"],
+        app["classify"](layers, images),
+        tolerance=2e-3,
+    )

@@ -175,9 +175,9 @@ def in_a_reducer(x):
             "it has a base dilation",
         ),
         (
-            lambda x: lax.conv_general_dilated(x[None, None], x[None, None], (2,), [(0, 0)], (2,)),
+            lambda x: lax.conv_general_dilated(x[None, None][:0], x[None, None], (1,), "VALID"),
             "conv_general_dilated",
-            "it has both strides and lhs_dilation",
+            "an array is empty",
         ),
         (in_a_reducer, "reduce_window_sum", "it is inside reduce, which accelerate does not enter"),
         (

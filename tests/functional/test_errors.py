@@ -152,7 +152,7 @@ def test_message(error, fn, changes, message):
         fn(**{**DEFAULTS[fn], **changes})
 
 
-@pytest.mark.parametrize("name", ["window", "strides", "padding", "ceil_mode", "p"])
+@pytest.mark.parametrize("name", ["window", "strides", "padding", "ceil_mode"])
 def test_a_traced_option_asks_for_static_argnames(name):
     with pytest.raises(TypeError, match=f"{name} must be known while tracing.*static_argnames"):
         jax.jit(lambda value: jp.lp_pool(**{**DEFAULTS[jp.lp_pool], name: value}))(1)

@@ -89,7 +89,7 @@ def test_highest_precision_and_integers_get_direct_sums():
         (
             lambda x: lax.conv_general_dilated_patches(x, (4, 4), (4, 4), "VALID"),
             [(2, 3, 8, 12)],
-            "a matrix product per group",
+            "reshape",
         ),
     ],
 )

@@ -12,7 +12,7 @@ import jax
 import pytest
 
 from jaxpool._backends.cpu import library as cpu
-from jaxpool._backends.cuda import convolution, pooling
+from jaxpool._backends.cuda import convolution, machine, pooling
 from jaxpool._backends.cuda import launcher as cuda
 from jaxpool._plan.target import Target
 from tests.kernels.cuda import emulated
@@ -41,7 +41,7 @@ def lowering_of(variant):
         if variant in ("cuda", "cuda-kernels"):
             patch.setattr(Target, "of", lambda _, *rest, **more: target_of(["cuda"], *rest, **more))
         if variant == "cuda-kernels":
-            if not cuda.gpus():
+            if not machine.gpus():
                 patch.setattr(cuda, "call", emulated.call)
             allow_cuda_kernels(patch, however_slow=True)
         else:

@@ -10,7 +10,7 @@ import numpy as np
 from jax import Array
 
 from jaxpool._arrays.dtypes import is_float
-from jaxpool._backends.kernels import needs, setting, turned_off
+from jaxpool._backends.kernels import OLDEST_PTX, needs, setting, turned_off
 from jaxpool._backends.method import STATIC, Need
 from jaxpool._jax import custom_calls
 from jaxpool._plan.axis import Axes
@@ -46,7 +46,7 @@ def _load() -> tuple[list[str], str]:
         query = ctypes.CDLL(str(_library("processor"))).jaxpool_instruction_sets
         query.restype = ctypes.c_char_p
         for name in reversed(query().decode().split()):
-            library = ctypes.CDLL(str(_library(name)))
+            library = custom_calls.load(_library(name))
             for handler in _HANDLERS:
                 custom_calls.register(f"jaxpool_{handler}_{name}", library.jaxpool_call, "cpu")
             loaded.insert(0, name)
@@ -64,8 +64,8 @@ def kernels() -> Kernels:
     if absence := turned_off():
         return Kernels(absence=absence)
     wanted, (usable, absence) = setting(), _load()
-    if wanted not in ("1", "true", "on", *(usable or _LANES)):
-        allowed = ", ".join(["0", "1", *usable])
+    if wanted not in ("1", "true", "on", OLDEST_PTX, *(usable or _LANES)):
+        allowed = ", ".join(["0", "1", *usable, OLDEST_PTX])
         raise ValueError(f"JAXPOOL_KERNELS must be one of {allowed} here, got {wanted!r}")
     if not usable:
         return Kernels(absence=absence)

@@ -4,9 +4,8 @@ import jax
 from jax import Array
 
 from jaxpool._backends.convolution import FORMS, ConvProblem
-from jaxpool._backends.cuda import launcher
+from jaxpool._backends.cuda import launcher, machine
 from jaxpool._backends.cuda.sliding import (
-    MULTIPROCESSORS,
     THREADS,
     USABLE,
     Images,
@@ -110,7 +109,7 @@ def _kernel_gradient(p: ConvProblem, x: Array, g: Array, images: Images, tile: T
     groups = vectors if images.is_planar else ceil_div(vectors, _WARP)
     group, strips = ceil_div(vectors, groups), tile.workers(images) // vectors
     size = min(THREADS // group, strips)
-    rounds = ceil_div(strips, size * max(MULTIPROCESSORS * tile.resident // groups, 1))
+    rounds = ceil_div(strips, size * max(machine.multiprocessors() * tile.resident // groups, 1))
     parts = ceil_div(strips, size * rounds)
     sizes = dict(kFilters=p.plan.groups, kGroup=group, kParts=parts)
     kernel = sliding("filter_gradient", images, tile, **sizes)

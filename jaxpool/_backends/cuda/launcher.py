@@ -1,6 +1,5 @@
 """The CUDA kernels: whether they can run here, and specializing one into a program."""
 
-import ctypes
 import functools
 import hashlib
 from collections.abc import Sequence
@@ -8,15 +7,16 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 import jax
+import numpy as np
 from jax import Array
 
-from jaxpool._backends.cuda import nvrtc
+from jaxpool._backends.cuda import machine
 from jaxpool._backends.kernels import turned_off
 from jaxpool._jax import custom_calls
+from jaxpool._jax.top_level import apart
 
 FOLDER = Path(__file__).parent / "src"
-_CAPABILITY = "9.0"
-_OPTIONS = ("--gpu-architecture=compute_90", "--std=c++17", "-default-device", f"-I{FOLDER}")
+_OPTIONS = ("--std=c++17", "-default-device", f"-I{FOLDER}")
 
 
 class Kernel(NamedTuple):
@@ -46,37 +46,45 @@ class Kernel(NamedTuple):
 
 def absence() -> str:
     """Why the kernels cannot be used, or nothing."""
-    return turned_off() or custom_calls.PTX_UNTRIED or _unfit_machine()
-
-
-def gpus() -> list[Any]:
-    return [device for device in jax.devices() if device.platform == "gpu"]
+    return turned_off() or _failed_step()
 
 
 @functools.cache
-def _unfit_machine() -> str:
-    if {getattr(gpu, "compute_capability", None) for gpu in gpus()} != {_CAPABILITY}:
-        return f"the kernels need GPUs of compute capability {_CAPABILITY}, such as the H100"
-    if nvrtc.library() is None:
-        return "NVRTC is not installed"
-    if nvrtc.version() > (driver := _driver_version()):
-        return "NVRTC {}.{} is newer than the driver's CUDA {}.{}".format(*nvrtc.version(), *driver)
-    return ""
+def _failed_step() -> str:
+    try:
+        machine.toolchain()
+        return machine.register() or apart(_trial)
+    except (OSError, AttributeError, RuntimeError) as error:
+        return str(error).splitlines()[0]
 
 
-def _driver_version() -> tuple[int, int]:
-    number = ctypes.c_int()
-    ctypes.CDLL("libcuda.so.1").cuDriverGetVersion(ctypes.byref(number))
-    return number.value // 1000, number.value % 1000 // 10
+def _trial() -> str:
+    """Every step from compiling to launching, on a kernel that writes one number."""
+    result = jax.ShapeDtypeStruct((), np.int32)
+    placed = jax.sharding.SingleDeviceSharding(machine.gpus()[0])
+    (written,) = jax.jit(lambda: call(Kernel("trial", (), 1, 32), [result]), out_shardings=placed)()
+    return "a trial kernel gave a wrong result" * (int(written) != 32)
 
 
 def call(kernel: Kernel, results: Sequence[Any], *arrays: Array) -> Sequence[Array]:
-    entry, ptx = compiled(kernel)
-    return custom_calls.call_ptx(ptx, entry, kernel.blocks, kernel.threads, results, arrays)
+    entry, image = compiled(kernel, machine.toolchain())
+    sizes = dict(blocks=np.int64(kernel.blocks), threads=np.int64(kernel.threads))
+    outputs: Sequence[Array] = custom_calls.call(
+        machine.TARGET, results, arrays, dict(image=image, entry=entry, **sizes)
+    )
+    return outputs
 
 
 @functools.lru_cache(maxsize=512)
-def compiled(kernel: Kernel) -> tuple[str, str]:
-    """The entry point's name, which profiles show, and the PTX."""
-    entry = f"jaxpool_{kernel.name}_{hashlib.sha256(repr(kernel).encode()).hexdigest()[:12]}"
-    return entry, nvrtc.to_ptx(kernel.source(entry), _OPTIONS)
+def compiled(kernel: Kernel, toolchain: machine.Toolchain) -> tuple[str, bytes]:
+    """The entry point's name, which profiles show, and its image."""
+    compiler, architecture = toolchain
+    digest = hashlib.sha256(repr((kernel, architecture, _sources())).encode())
+    entry = f"jaxpool_{kernel.name}_{digest.hexdigest()[:16]}"
+    return entry, compiler.compile(kernel.source(entry), architecture, _OPTIONS)
+
+
+@functools.cache
+def _sources() -> str:
+    """A digest, so that the kernels of a program from another release have other names."""
+    return hashlib.sha256(b"".join(map(Path.read_bytes, sorted(FOLDER.iterdir())))).hexdigest()

@@ -5,26 +5,26 @@ from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 from jaxpool._backends import kernels
-from jaxpool._backends.cuda import launcher
+from jaxpool._backends.cuda import launcher, machine
 from jaxpool._backends.method import STATIC, Need
 from jaxpool._plan.axis import Axes, Axis, placed_axis
 from jaxpool._plan.sizes import Size, ceil_div
 
 THREADS = 128
 """In a block of a sliding kernel."""
-MULTIPROCESSORS = 132
-_ENOUGH_THREADS = MULTIPROCESSORS * 256
+_ENOUGH_THREADS = 256
+"""For a multiprocessor."""
 _SECTOR_BYTES = 32
 _VECTOR_BYTES = 16
 _TYPES = ("float32", "bfloat16", "float16")
-USABLE: tuple[Need, ...] = (
+PRESENT = (
     *kernels.needs(
         Need(lambda p: p.target.platforms == ("cuda",), "it is for NVIDIA's GPUs"),
         Need(lambda _: not launcher.absence(), lambda: launcher.absence()),
     ),
-    STATIC,
     Need(lambda p: p.operands[0].dtype.name in _TYPES, f"it takes {', '.join(_TYPES)}"),
 )
+USABLE: tuple[Need, ...] = (*PRESENT, STATIC)
 UNIT = placed_axis(0, 1, 1, 1, 1, 0, 1)
 
 
@@ -120,7 +120,7 @@ class ThreadTile(NamedTuple):
     def filling(self, images: Images) -> "ThreadTile":
         """`fitted`, with shorter strips where long ones would leave much of the GPU idle."""
         tile = self.fitted(images)
-        while tile.workers(images) < _ENOUGH_THREADS and tile.steps > 2:
+        while tile.workers(images) < _ENOUGH_THREADS * machine.multiprocessors() and tile.steps > 2:
             tile = tile._replace(steps=ceil_div(tile.steps, 2)).fitted(images)
         return tile
 

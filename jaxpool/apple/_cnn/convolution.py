@@ -9,6 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
+from jaxpool._arguments.arrays import array
 from jaxpool._ops.convolution import convolve
 from jaxpool._ops.edges import repeat_edges
 from jaxpool._ops.pooling import as_inexact
@@ -16,15 +17,14 @@ from jaxpool._plan.axis import Axes, Axis
 from jaxpool._plan.plans import Convolution
 from jaxpool._plan.sizes import Shape, Size, ceil_div, surely_at_least
 from jaxpool._primitives.rounding import round_to_half
-from jaxpool.apple._checks import instance_of, one_of
+from jaxpool.apple._checks import instance_of, member, one_of
 from jaxpool.apple._cnn.data_source import load_arguments
-from jaxpool.apple._cnn.descriptors import MPSCNNConvolutionDescriptor
+from jaxpool.apple._cnn.descriptors import BatchNormalization, MPSCNNConvolutionDescriptor
 from jaxpool.apple._cnn.kernel import MPSCNNKernel
-from jaxpool.apple._cnn.neurons import MPSNNNeuronDescriptor, activate
+from jaxpool.apple._cnn.neurons import NO_NEURON, MPSNNNeuronDescriptor, activate, without_slopes
 from jaxpool.apple._cnn.padding import Window
 from jaxpool.apple._enums import (
     MPSCNNConvolutionFlags,
-    MPSCNNNeuronType,
     MPSDataType,
     MPSImageEdgeMode,
 )
@@ -36,8 +36,15 @@ File = str | os.PathLike[str]
 
 _OHWI = (-3, -2, -1, -4)
 _HALF, _SINGLE = MPSDataType.FLOAT16, MPSDataType.FLOAT32
-_NO_NEURON = MPSNNNeuronDescriptor(MPSCNNNeuronType.NONE)
 _ROUNDS_TO_INFINITY = 65520
+_FILES = {
+    "weights_file": "kernel_weights",
+    "bias_file": "bias_terms",
+    "slopes_file": "prelu_slopes",
+    "gamma_file": "gamma",
+    "beta_file": "beta",
+}
+"""The leaf that each file holds."""
 
 
 def _described(name: str, default: Any = None) -> Any:
@@ -59,7 +66,8 @@ def _neuron_parameter(name: str) -> Any:
 class MPSCNNConvolution(MPSCNNKernel):
     """A convolution with its bias, batch normalization and neuron, on NHWC images.
 
-    It is a pytree whose leaves are `kernel_weights`, `bias_terms` and `prelu_slopes`, in float32.
+    It is a pytree whose leaves are `kernel_weights`, `bias_terms` and `prelu_slopes`, in float32,
+    and with a trainable batch normalization `gamma` and `beta`.
     Applying it folds the batch normalization in and rounds the weights to float16, as Apple's
     devices do; gradients pass straight through the rounding. The result has the source's float
     type. It also takes the keywords of `MPSCNNKernel`, and has the descriptor's sizes as
@@ -73,6 +81,8 @@ class MPSCNNConvolution(MPSCNNKernel):
         flags: Must be 0, as Apple defines no others.
         prelu_slopes: For a PReLU neuron, one slope per output channel. By default they are taken
             out of the neuron's descriptor.
+        gamma: For a trainable batch normalization, its scales, in the same forms. By default they
+            are the descriptor's; likewise `beta`.
         kernel_weights_data_type: `"float16"`, or `"float32"` for no rounding.
         bias_terms_data_type: `"float32"`, or `"float16"` to round the bias too.
         accumulator_precision_option: `"float"` or `"half"`. Sums are float32 with either.
@@ -95,8 +105,9 @@ class MPSCNNConvolution(MPSCNNKernel):
     kernel_weights_data_type: Any = _HALF
     bias_terms_data_type: Any = _SINGLE
     accumulator_precision_option: Accumulator | str | int = Accumulator.FLOAT
+    gamma: Weights = None
+    beta: Weights = None
 
-    _leaves = ("kernel_weights", "bias_terms", "prelu_slopes")
     _stored_types: ClassVar[tuple[MPSDataType, ...]] = (_SINGLE, _HALF, MPSDataType.UINT8)
     """What a data source may hold."""
 
@@ -130,8 +141,9 @@ class MPSCNNConvolution(MPSCNNKernel):
                 "got HALF"
             )
         self._take_slopes()
+        self._take_gamma_and_beta()
         self._clean(self.convolution_descriptor._read_weights, "kernel_weights")
-        self._clean(self.convolution_descriptor._read_per_channel, "bias_terms", "prelu_slopes")
+        self._clean(self.convolution_descriptor._read_per_channel, *self._leaves[1:])
         self._check_half_range()
         self._clean(lambda _, values: on_device(values, self.device), *self._leaves)
 
@@ -151,10 +163,15 @@ class MPSCNNConvolution(MPSCNNKernel):
         return self._neuron.neuron_type
 
     def replace(self: AnyConvolution, **changes: Any) -> AnyConvolution:
-        """A validated copy with some arguments changed. A new neuron brings its own slopes."""
+        """A validated copy with some arguments changed.
+
+        A new neuron brings its own slopes, and a new batch normalization its own gamma and beta.
+        """
         descriptor = changes.get("convolution_descriptor", self.convolution_descriptor)
         if getattr(descriptor, "fused_neuron_descriptor", None) != self.fused_neuron_descriptor:
             changes.setdefault("prelu_slopes", None)
+        if getattr(descriptor, "batch_normalization", None) != self._statistics:
+            changes = {"gamma": None, "beta": None} | changes
         return super().replace(**changes)
 
     def reload_weights_and_biases(self: AnyConvolution, weights: Any) -> AnyConvolution:
@@ -174,54 +191,83 @@ class MPSCNNConvolution(MPSCNNKernel):
         )
 
     def write_weights(
-        self, weights_file: File, bias_file: File | None = None, slopes_file: File | None = None
+        self,
+        weights_file: File,
+        bias_file: File | None = None,
+        slopes_file: File | None = None,
+        *,
+        gamma_file: File | None = None,
+        beta_file: File | None = None,
+        data_type: Any = "float32",
     ) -> None:
-        """Write the flat little-endian float32 files that Apple's initializer, and ours, read.
+        """Write the flat little-endian files that Apple's initializers, and ours, read.
 
-        The weights are OHWI, neither rounded nor folded. Each array that the layer has needs a
-        file. A layer without a bias writes zeros to `bias_file`.
+        The weights are OHWI, and not folded. Each array that the layer has needs a file. A layer
+        without a bias writes zeros to `bias_file`. With `data_type="float16"` the weights are
+        rounded, for a data source of that type; the other files are always float32.
         """
-        files = {"weights_file": weights_file, "bias_file": bias_file, "slopes_file": slopes_file}
-        for (name, file), leaf in zip(files.items(), self._leaves):
-            if file is None and getattr(self, leaf) is not None:
-                raise TypeError(f"{name} is required, since this layer has {leaf}")
-        if slopes_file is not None and self.prelu_slopes is None:
-            raise ValueError(f"slopes_file is for PRELU, but the neuron is {self.neuron_type.name}")
+        stored = member(MPSDataType, "data_type", data_type, _SINGLE, _HALF)
+        files = dict(zip(_FILES, (weights_file, bias_file, slopes_file, gamma_file, beta_file)))
         # Training may have changed the leaves in any way, so check them as new ones.
         layer = self.replace()
-        for file, leaf in zip(files.values(), self._leaves):
+        arrays = {name: getattr(layer, leaf) for name, leaf in _FILES.items()}
+        for name, leaf in _FILES.items():
+            if files[name] is None and arrays[name] is not None:
+                raise TypeError(f"{name} is required, since this layer has {leaf}")
+            if files[name] is not None and arrays[name] is None and name != "bias_file":
+                owner = "PRELU" if name == "slopes_file" else "a trainable batch normalization"
+                raise ValueError(f"{name} is for {owner}, but this layer has no {leaf}")
+        if (
+            stored == _HALF
+            and (largest := np.abs(layer.kernel_weights).max()) >= _ROUNDS_TO_INFINITY
+        ):
+            raise ValueError(f'the weights reach {largest:g}, beyond data_type="float16"')
+        for name, file in files.items():
             if file is not None:
-                values = getattr(layer, leaf)
-                write_floats(file, [0] * self.output_feature_channels if values is None else values)
+                values = (
+                    [0] * self.output_feature_channels if arrays[name] is None else arrays[name]
+                )
+                write_floats(
+                    file, values, "<f2" if (name, stored) == ("weights_file", _HALF) else "<f4"
+                )
+
+    @property
+    def _leaves(self) -> tuple[str, ...]:  # type: ignore[override]
+        trains = self._statistics is not None and self._statistics.trainable
+        return tuple(_FILES.values())[: 5 if trains else 3]
+
+    @property
+    def _statistics(self) -> BatchNormalization | None:
+        return self.convolution_descriptor.batch_normalization
 
     @property
     def _neuron(self) -> MPSNNNeuronDescriptor:
-        return self.convolution_descriptor.fused_neuron_descriptor or _NO_NEURON
+        return self.convolution_descriptor.fused_neuron_descriptor or NO_NEURON
 
     @property
     def _windows(self) -> tuple[Window, Window]:
         return self.convolution_descriptor._windows
 
     def _take_slopes(self) -> None:
-        """Move the slopes from the descriptor, which keys jit's cache, to a leaf."""
-        neuron = self._neuron
-        slopes = neuron.data if self.prelu_slopes is None else self.prelu_slopes
-        if (slopes is not None) != (neuron.neuron_type == MPSCNNNeuronType.PRELU):
-            raise ValueError(
-                f"prelu_slopes must be given for a PRELU neuron and for no other; the neuron is "
-                f"{self.neuron_type.name}, and they are {'missing' if slopes is None else 'given'}"
-            )
-        if neuron.data is not None:
-            bare = neuron._unchecked(data=None)
+        bare, slopes = without_slopes(self._neuron, self.prelu_slopes)
+        if self._neuron.data is not None:
             descriptor = self.convolution_descriptor._unchecked(fused_neuron_descriptor=bare)
             vars(self).update(convolution_descriptor=descriptor, prelu_slopes=slopes)
 
+    def _take_gamma_and_beta(self) -> None:
+        for name, neutral in (("gamma", 1.0), ("beta", 0.0)):
+            if name not in self._leaves and getattr(self, name) is not None:
+                raise ValueError(f"{name} needs a batch_normalization with trainable=True")
+            if name in self._leaves and getattr(self, name) is None:
+                vars(self)[name] = (
+                    getattr(self._statistics, name) or [neutral] * self.output_feature_channels
+                )
+
     def _check_half_range(self) -> None:
-        leaves = self.kernel_weights, self.bias_terms
-        if any(isinstance(leaf, jax.core.Tracer) for leaf in leaves):
+        arrays = self.kernel_weights, self.bias_terms, self._without_constants()[1]
+        if any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves(arrays)):
             return
-        constants = self._without_constants()[1]
-        weights, bias = jax.tree.map(np.asarray, leaves)
+        weights, bias, constants = jax.tree.map(np.asarray, arrays)
         for name, values in zip(self._leaves, _folded(weights, bias, constants)):
             if values is None or getattr(self, f"{name}_data_type") != _HALF:
                 continue
@@ -234,11 +280,14 @@ class MPSCNNConvolution(MPSCNNKernel):
                 )
 
     def _without_constants(self) -> tuple[MPSCNNKernel, Any]:
-        statistics = self.convolution_descriptor.batch_normalization
-        if statistics is None:
+        if self._statistics is None:
             return self, None
         descriptor = self.convolution_descriptor._unchecked(batch_normalization=None)
-        return self._unchecked(convolution_descriptor=descriptor), statistics._folding
+        bare = self._unchecked(convolution_descriptor=descriptor, gamma=None, beta=None)
+        return bare, (
+            self._statistics._folding,
+            *(array(n, getattr(self, n)) for n in self._leaves[3:]),
+        )
 
     def _placed_axis(self, window: Window, size: Size, offset: int, written: Size) -> Axis:
         outputs = ceil_div(written, self.sub_pixel_scale_factor)
@@ -268,7 +317,8 @@ class MPSCNNConvolution(MPSCNNKernel):
             weights = round_to_half(weights, self.lowering)
         if bias is not None and self.bias_terms_data_type == _HALF:
             bias = round_to_half(bias, self.lowering)
-        y = activate(self._sums(x, weights, bias, axes), self._neuron, slopes, self.lowering)
+        y = self._sums(x, weights, bias, axes)
+        y = activate(y, slopes, neuron=self._neuron, lowering=self.lowering)
         return _depth_to_space(y.astype(x.dtype), self.sub_pixel_scale_factor)
 
     def _sums(self, x: Array, weights: Array, bias: Array | None, axes: Axes) -> Any:
@@ -282,7 +332,9 @@ class MPSCNNConvolution(MPSCNNKernel):
 def _folded(weights: Any, bias: Any, constants: Any) -> tuple[Any, Any]:
     if constants is None:
         return weights, bias
-    mean, scale, shift = constants
+    (mean, scale, shift), *trained = constants
+    if trained:
+        scale, shift = scale * trained[0], trained[1]
     centred = -mean if bias is None else bias - mean
     return weights * scale.reshape(-1, 1, 1, 1), centred * scale + shift
 

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from jaxpool._arguments.values import Sizes, integer, real
+from jaxpool._arguments.values import Sizes, flag, integer, real
 from jaxpool._plan.axis import Axes
 from jaxpool._plan.sizes import Shape
 from jaxpool.apple._checks import check_groups, height_and_width, instance_of, optional, shape_of
@@ -22,7 +22,7 @@ _SAME = MPSNNPaddingMethod.SIZE_SAME
 
 @dataclass(frozen=True, kw_only=True, repr=False)
 class BatchNormalization(Record):
-    """The arguments of Apple's `setBatchNormalizationParametersForInference`. They never train.
+    """The arguments of Apple's `setBatchNormalizationParametersForInference`.
 
     A layer applies them before its neuron, by folding them into its weights and bias.
 
@@ -32,6 +32,8 @@ class BatchNormalization(Record):
         gamma: Likewise, or None for ones.
         beta: Likewise, or None for zeros.
         epsilon: What is added to the variance.
+        trainable: Have a layer start its own `gamma` and `beta` from these, as leaves that train.
+            The mean and the variance never do.
     """
 
     mean: Weights
@@ -39,11 +41,13 @@ class BatchNormalization(Record):
     gamma: Weights = None
     beta: Weights = None
     epsilon: float
+    trainable: bool = False
 
     def __post_init__(self) -> None:
         self._clean(read_constants, "mean", "variance")
         self._clean(optional(read_constants), "gamma", "beta")
         self._clean(real, "epsilon")
+        self._clean(flag, "trainable")
         for name in ("variance", "gamma", "beta"):
             if (values := getattr(self, name)) is not None and len(values) != len(self.mean):
                 raise ValueError(
@@ -56,10 +60,11 @@ class BatchNormalization(Record):
 
     @functools.cached_property
     def _folding(self) -> Any:
-        """Rows of mean, scale and shift, on the host."""
+        """Rows of mean, scale and shift, on the host. A gamma and beta that train are apart."""
         single = functools.partial(np.asarray, dtype=np.float32)
-        scale = single(self.gamma or 1) / np.sqrt(single(self.variance) + single(self.epsilon))
-        return np.stack(np.broadcast_arrays(single(self.mean), scale, single(self.beta or 0)))
+        gamma, beta = (None, None) if self.trainable else (self.gamma, self.beta)
+        scale = single(gamma or 1) / np.sqrt(single(self.variance) + single(self.epsilon))
+        return np.stack(np.broadcast_arrays(single(self.mean), scale, single(beta or 0)))
 
 
 @dataclass(frozen=True, kw_only=True, repr=False)

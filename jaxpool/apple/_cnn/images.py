@@ -2,6 +2,7 @@
 
 from typing import Any
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
@@ -62,6 +63,33 @@ def from_mps_image(
         )
     images: Array = _from_slices(slices, channels, stored)
     return images
+
+
+def from_unorm8(image: Any) -> Array:
+    """An 8-bit image as Metal reads it from a `unorm8` texture: float32, with 255 as 1.
+
+    It takes an array of shape HW, HWC or NHWC, or a Pillow image. HW gains an axis of one channel.
+
+    Examples:
+        >>> from jaxpool import apple
+        >>> apple.from_unorm8([[0, 255]]).tolist()
+        [[[0.0], [1.0]]]
+    """
+    if getattr(image, "mode", None) == "P":
+        raise ValueError('image holds the numbers of a palette; pass image.convert("RGB")')
+    x = array("image", np.asarray(image) if hasattr(image, "__array_interface__") else image)
+    if not jnp.issubdtype(x.dtype, jnp.integer):
+        raise TypeError(f"image must hold integers from 0 to 255, got type {x.dtype}")
+    if (
+        x.dtype != np.uint8
+        and not isinstance(image, jax.core.Tracer)
+        and np.any(np.asarray(image) >> 8)
+    ):
+        raise ValueError(
+            f"image must hold integers from 0 to 255, got {np.min(image)} to {np.max(image)}"
+        )
+    shape_of("image", x.shape, "NHWC", 3, 2)
+    return (x[..., None] if x.ndim == 2 else x).astype(np.float32) / 255
 
 
 def _slicing(channels: int) -> tuple[int, int]:

@@ -99,9 +99,20 @@ class MPSCNNKernel(Record):
         sizes = map(self._written_size, self._padded_axes(source[-3:-1]))
         return (*source[:-3], *sizes, self.destination_feature_channel_offset + written)
 
-    def picture(self, input_size: Sizes) -> Picture:
-        """A drawing of the padding policy's windows for a source of `(height, width)`."""
-        return draw(self._padded_axes(height_and_width("input_size", input_size)))
+    def picture(self, input_size: Sizes, output_size: Sizes | None = None) -> Picture:
+        """A drawing of the windows on a source of `(height, width)`.
+
+        With an `offset`, a `clip_rect` or an `output_size` they are those of `encode`, into a
+        destination of that size or else of the policy's. Otherwise they are the policy's.
+        """
+        sizes, offsets = height_and_width("input_size", input_size), (self.offset.y, self.offset.x)
+        if output_size is None and self.clip_rect is None and not any(offsets):
+            return draw(self._padded_axes(sizes), self.is_backwards)
+        if output_size is None:
+            output_size = [self._written_size(axis) for axis in self._padded_axes(sizes)]
+        _, (_, *written) = self._clipped((1, *height_and_width("output_size", output_size)))
+        axes = tuple(map(self._placed_axis, self._windows, sizes, offsets, written))
+        return draw(axes, self.is_backwards, offsets)
 
     @property
     def _windows(self) -> tuple[Window, Window]:
@@ -175,7 +186,7 @@ class MPSCNNKernel(Record):
                 f"{destination.dtype}; to_mps_image converts to the unorm formats"
             )
         y = reframe(y, {-3: (0, sizes[0]), -2: (0, sizes[1])}, self.lowering)
-        corner = {-4: origin.z, -3: origin.y, -2: origin.x, -1: first}
+        corner = (origin.z, origin.y, origin.x, first)
         return paste(y.astype(destination.dtype), destination, corner, self.lowering)
 
     def _clipped(self, shape: Shape) -> tuple[regions.MTLOrigin, Shape]:

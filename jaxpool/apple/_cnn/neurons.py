@@ -10,6 +10,7 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from jaxpool._arguments.values import real
+from jaxpool._jax.jit import compiled
 from jaxpool._ops.edges import broadcast_against
 from jaxpool.apple._checks import one_of, optional
 from jaxpool.apple._enums import MPSCNNNeuronType
@@ -124,9 +125,26 @@ class MPSNNNeuronDescriptor(Record):
             )
 
 
-def activate(x: Array, neuron: MPSNNNeuronDescriptor, slopes: Any, lowering: str) -> Array:
+def without_slopes(
+    neuron: MPSNNNeuronDescriptor, given: Weights
+) -> tuple[MPSNNNeuronDescriptor, Weights]:
+    """A descriptor keys jit's cache, so a layer keeps its slopes, or those `given`, as a leaf."""
+    slopes = neuron.data if given is None else given
+    kind: Any = neuron.neuron_type
+    if (slopes is not None) != (kind == MPSCNNNeuronType.PRELU):
+        raise ValueError(
+            f"prelu_slopes must be given for a PRELU neuron and for no other; the neuron is "
+            f"{kind.name}, and they are {'missing' if slopes is None else 'given'}"
+        )
+    return neuron._unchecked(data=None), slopes
+
+
+@compiled("neuron", "lowering")
+def activate(
+    x: Array, slopes: Array | None = None, *, neuron: MPSNNNeuronDescriptor, lowering: str
+) -> Array:
     """The neuron applied to `x`, whose channels are last."""
-    if neuron.neuron_type == MPSCNNNeuronType.PRELU:
+    if slopes is not None:
         slopes = slopes.astype(x.dtype).reshape((1,) * (x.ndim - 1) + slopes.shape)
         x, slopes = broadcast_against(x, slopes, lowering), broadcast_against(slopes, x, lowering)
         return jnp.where(x < 0, slopes * x, x)
@@ -139,3 +157,6 @@ def _parameter(name: str, value: Any) -> float:
     if math.isnan(number):
         raise ValueError(f"{name} must be a number, got nan")
     return number
+
+
+NO_NEURON = MPSNNNeuronDescriptor(MPSCNNNeuronType.NONE)

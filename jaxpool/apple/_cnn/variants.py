@@ -6,16 +6,14 @@ from typing import Any
 import jax.numpy as jnp
 from jax import Array
 
-from jaxpool._arguments.values import Sizes
 from jaxpool._ops.convolution import convolve
 from jaxpool._plan.axis import Axes, Axis
 from jaxpool._plan.plans import Convolution
 from jaxpool._plan.sizes import Size, is_static, surely_at_least
-from jaxpool.apple._checks import height_and_width, one_of, signed
+from jaxpool.apple._checks import one_of, signed
 from jaxpool.apple._cnn.convolution import MPSCNNConvolution
 from jaxpool.apple._cnn.padding import MPSNNPaddingMethod, Window, transposed_by
 from jaxpool.apple._enums import MPSDataType, MPSImageEdgeMode
-from jaxpool.apple._picture import Picture, draw
 
 
 @dataclass(frozen=True, kw_only=True, repr=False, eq=False)
@@ -44,10 +42,6 @@ class MPSCNNConvolutionTranspose(MPSCNNConvolution):
         self._clean(signed, "kernel_offset_x", "kernel_offset_y")
         self._clean(one_of(MPSImageEdgeMode, MPSImageEdgeMode.ZERO), "edge_mode")
         _require_ones(self, "sub_pixel_scale_factor")
-
-    def picture(self, input_size: Sizes) -> Picture:
-        """A drawing of the outputs that each pixel of a source of `(height, width)` adds to."""
-        return draw(self._padded_axes(height_and_width("input_size", input_size)), transposed=True)
 
     def _padded_axis(self, window: Window, size: Size) -> Axis:
         return transposed_by(self.padding, window, size)

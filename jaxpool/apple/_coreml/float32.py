@@ -9,16 +9,18 @@ import jax
 
 from jaxpool._jax import jaxprs
 from jaxpool._jax.jit import operation_scope
+from jaxpool._ops.boxes import roi_align
+from jaxpool._ops.grids import grid_sample
 
-_MARK = "in_float32"
+MARK = "in_float32"
 
 
 def scope_of(body: Any) -> contextlib.AbstractContextManager[Any]:
     """A named scope around the `body` of a call, if that is one of our operations that needs it."""
     scope = operation_scope(body)
     has_integers = any(x.aval.dtype.kind in "biu" for x in jaxprs.opened(body).invars)
-    needs_it = scope is not None and (has_integers or scope.function == "roi_align")
-    return jax.named_scope(_MARK) if needs_it else contextlib.nullcontext()
+    needs_it = scope is not None and (has_integers or scope.function in (roi_align, grid_sample))
+    return jax.named_scope(MARK) if needs_it else contextlib.nullcontext()
 
 
 def marking(dispatch: Callable[..., Any]) -> Callable[..., Any]:
@@ -31,9 +33,9 @@ def marking(dispatch: Callable[..., Any]) -> Callable[..., Any]:
     def convert(converter: Any, context: Any, op: Any) -> Any:
         types = [str(value.type) for value in (*op.operands, *op.results)]
         on_integers = op.results and not any("f16" in t or "f32" in t for t in types)
-        if not (on_integers or _MARK in str(op.location)):
+        if not (on_integers or MARK in str(op.location)):
             return dispatch(converter, context, op)
-        with mil.Builder.scope(scopes.ScopeInfo(scopes.ScopeSource.TORCHSCRIPT_MODULE_TYPE, _MARK)):
+        with mil.Builder.scope(scopes.ScopeInfo(scopes.ScopeSource.TORCHSCRIPT_MODULE_TYPE, MARK)):
             return dispatch(converter, context, op)
 
     return convert
@@ -42,7 +44,7 @@ def marking(dispatch: Callable[..., Any]) -> Callable[..., Any]:
 def may_be_halved(op: Any) -> bool:
     """An `identity` only names an output."""
     marks = op.scopes.get(_mil(".scope").ScopeSource.TORCHSCRIPT_MODULE_TYPE, ())
-    return _MARK not in marks and op.op_type != "identity"
+    return MARK not in marks and op.op_type != "identity"
 
 
 def _mil(module: str = "") -> Any:

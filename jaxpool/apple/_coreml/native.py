@@ -7,6 +7,7 @@ import jax
 from jax import Array, lax
 
 from jaxpool._plan.sizes import Shape
+from jaxpool._rewrite.graph import Node
 
 COMPOSITE = "jaxpool.coreml"
 
@@ -21,6 +22,19 @@ def native(operation: str, shape: Shape, arrays: dict[str, Array], **constants: 
     call = json.dumps([operation, list(arrays), constants], default=int)
     result: Array = lax.composite(opaque, COMPOSITE)(*arrays.values(), call=call)
     return result
+
+
+def unary(operation: str, x: Array, **constants: Any) -> Array:
+    return native(operation, x.shape, {"x": x}, **constants)
+
+
+def read(node: Node) -> tuple[str, list[str], dict[str, Any]] | None:
+    """The operation, the names of its arrays and its constants, if the node is such a one."""
+    if node.name != "composite" or node.params["name"] != COMPOSITE:
+        return None
+    call = next(leaf for leaf in jax.tree.leaves(node.params["attributes"]) if str(leaf)[0] == "[")
+    operation, names, constants = json.loads(call)
+    return operation, names, constants
 
 
 def build(builder: Any, converter: Any, context: Any, composite: Any) -> None:

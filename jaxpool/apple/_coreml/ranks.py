@@ -18,10 +18,11 @@ from jaxpool._rewrite.rewriter import Replacement, Rules
 
 MOST_AXES = 5
 
-_ELEMENTWISE = (
+ELEMENTWISE = (
     *("add", "add_any", "sub", "mul", "div", "max", "min", "neg", "abs", "sign", "pow", "sqrt"),
     *("eq", "ne", "lt", "le", "gt", "ge", "and", "or", "not", "select_n", "convert_element_type"),
-    *("stop_gradient", "integer_pow", "square", "exp", "log", "tanh"),
+    *("stop_gradient", "integer_pow", "square", "exp", "log", "tanh", "rsqrt", "logistic"),
+    *("erf", "erfc", "expm1", "log1p", "clamp", "sin", "cos", "floor", "ceil", "round", "copy"),
 )
 
 
@@ -130,7 +131,7 @@ def _merged_reshapes(node: Node) -> Replacement | str:
 
 
 _STEPS: dict[str, Callable[..., Any]] = {
-    **dict.fromkeys(_ELEMENTWISE, _elementwise),
+    **dict.fromkeys(ELEMENTWISE, _elementwise),
     **dict.fromkeys(("reduce_sum", "reduce_max", "reduce_min", "reduce_or", "reduce_and"), _reduce),
     "broadcast_in_dim": _broadcast,
     "concatenate": _concatenate,

@@ -8,19 +8,29 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
+from jaxpool._accelerate.rules import rewriter
 from jaxpool._backends.xla.pooling import means
 from jaxpool._jax import jaxprs
 from jaxpool._jax.folding import with_constants_folded
 from jaxpool._jax.primitive import NAMES, kind_of
-from jaxpool._ops import norms
-from jaxpool._ops.pooling import as_inexact
 from jaxpool._plan.finished_sum import FinishedSum
+from jaxpool._plan.grids import Grid
 from jaxpool._plan.kinds import Kind
 from jaxpool._plan.target import Target
 from jaxpool._rewrite.graph import Node
 from jaxpool._rewrite.rewriter import Replacement, Rewriter, Rules
 from jaxpool._select import choose, problem
-from jaxpool.apple._coreml import convolution, float32, pooling, ranks, selects, stock
+from jaxpool.apple._coreml import (
+    convolution,
+    float32,
+    layers,
+    layouts,
+    pooling,
+    ranks,
+    resizing,
+    selects,
+    stock,
+)
 
 _TARGET = Target.of(["METAL"], exported=True)
 _CALLS = ("jit", "pjit", "custom_jvp_call", "custom_vjp_call", "checkpoint", "remat2")
@@ -35,16 +45,27 @@ _POOLING: dict[Kind, Callable[..., Any]] = {
 
 def for_coreml(program: Any) -> Any:
     with jax.numpy_rank_promotion("allow"), jax.numpy_dtype_promotion("standard"):
-        program = _rewritten(program, _INLINING, _STEPS, _INLINING, selects.FUSIONS)
+        program = _traced(partial(rewriter("apple").run, program), program)
+        program = _rewritten(program, _INLINING, _STEPS, _INLINING, selects.FUSIONS | layers.RULES)
         program = with_constants_folded(program)  # which shows what an average divides by
-        program = _rewritten(program, _PRIMITIVES, _INLINING, stock.REPAIRS)
+        program = _rewritten(program, _PRIMITIVES, _INLINING)
+        # Each round takes apart one more concatenation that is pasted into.
+        while (
+            joined := _rewritten(program, stock.JOINING, {})
+        ).pretty_print() != program.pretty_print():
+            program = joined
+        program = _rewritten(layouts.with_few_transposes(program), stock.REPAIRS)
         program = _rewritten(program, ranks.LOWERING, stock.WIDENING, ranks.MERGING)
         return _rewritten(program, selects.UNBROADCASTING)
 
 
+def _traced(fn: Callable[..., Any], program: Any) -> Any:
+    return jax.make_jaxpr(fn)(*program.in_avals)
+
+
 def _rewritten(program: Any, *passes: Rules) -> Any:
     for rules in passes:
-        program = jax.make_jaxpr(partial(Rewriter(rules).run, program))(*program.in_avals)
+        program = _traced(partial(Rewriter(rules).run, program), program)
     return program
 
 
@@ -53,10 +74,8 @@ def _inline(node: Node) -> Replacement:
 
     def run(*arrays: Array) -> Any:
         with float32.scope_of(body):
-            if not (scope := norms.call_of(body)) or scope.static["p"] != 2:
-                return Rewriter(_INLINING).run(body, *arrays)
-            with jax.named_scope(scope):
-                return pooling.l2_norm(as_inexact(arrays[0]), scope.static["plan"])
+            result = layers.whole_call(node, body, *arrays) if arrays else None
+            return Rewriter(_INLINING).run(body, *arrays) if result is None else result
 
     return Replacement(node.inputs, run)
 
@@ -65,6 +84,8 @@ def _in_steps(node: Node) -> Replacement | str:
     kind, plan = kind_of(node.equation), node.params["plan"]
     if kind is Kind.MEAN:
         return Replacement(node.inputs, jnp.divide)
+    if isinstance(plan, Grid):
+        return Replacement(node.inputs, partial(plan.composed, kind, plan, "apple"))
     if kind is None or not isinstance(plan, FinishedSum):
         return "it is one step already"
     plain = partial(node.bind, plan=plan.plain)
@@ -90,7 +111,9 @@ def _primitive(node: Node) -> Replacement:
         arrays = tuple(map(stock.computable, arrays))
         if kind in _POOLING:
             results = _POOLING[kind](arrays[0], plan)
-        elif kind in (Kind.CONV, Kind.INPUT_GRADIENT):
+        elif kind is Kind.RESIZE and resizing.takes(plan, arrays[0]):
+            results = resizing.resize(arrays[0], plan)
+        elif kind in (Kind.CONV, Kind.INPUT_GRADIENT) and len(arrays) == 2:
             results = convolution.convolve(problem(kind, plan, arrays, "apple", _TARGET), *arrays)
         else:
             results = choose(kind, plan, arrays, "apple", _TARGET).run(*arrays)

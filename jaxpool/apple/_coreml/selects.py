@@ -7,23 +7,10 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from jaxpool._arrays.dtypes import is_float
 from jaxpool._plan.sizes import Shape, with_sizes
 from jaxpool._rewrite.graph import Node, Value
 from jaxpool._rewrite.rewriter import Replacement, Rules
 from jaxpool.apple._coreml.native import native
-from jaxpool.apple._coreml.ranks import MOST_AXES
-
-
-def _relu(node: Node) -> Replacement | str:
-    """`where(x < 0, 0, x)`, which is how MPSCNN's neurons spell it."""
-    condition, x, *others = node.inputs
-    test = condition.made_by("lt")
-    if not (test and test.inputs[0] is x and is_float(x.aval.dtype) and x.aval.ndim <= MOST_AXES):
-        return "it does not test the sign of what it keeps"
-    if not all(value.is_zero for value in (test.inputs[1], *others)):
-        return "it is no ReLU"
-    return Replacement([x], lambda x: native("relu", x.shape, {"x": x}))
 
 
 def _broadcast(node: Node) -> Replacement | str:
@@ -70,5 +57,5 @@ def _compact(x: Any, shape: Shape) -> Any:
     return x
 
 
-FUSIONS: Rules = {"select_n": _relu, "jaxpool_add_broadcast": _broadcast}
+FUSIONS: Rules = {"jaxpool_add_broadcast": _broadcast}
 UNBROADCASTING: Rules = {"select_n": _select}

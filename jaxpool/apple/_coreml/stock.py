@@ -1,5 +1,6 @@
 """Stock primitives that stablehlo-coreml refuses or rounds."""
 
+import itertools
 from functools import partial
 from typing import Any
 
@@ -9,7 +10,7 @@ from jax import Array, lax
 
 from jaxpool._arrays.dtypes import is_float
 from jaxpool._plan.sizes import around, with_sizes
-from jaxpool._rewrite.graph import Node
+from jaxpool._rewrite.graph import Node, Value
 from jaxpool._rewrite.rewriter import Replacement, Rules
 
 _ON_ANY_TYPE = (
@@ -69,5 +70,55 @@ def _barrier(node: Node) -> Replacement:
     return Replacement(node.inputs, lambda *arrays: arrays)
 
 
+def _slice_of_concatenation(node: Node) -> Replacement | str:
+    """Layers that write into one image each paste into what the one before gave."""
+    (x,), params = node.inputs, node.params
+    if not (joined := x.made_by("concatenate")) or params["strides"] not in (
+        None,
+        (1,) * x.aval.ndim,
+    ):
+        return "it takes no part of a concatenation"
+    axis, starts, limits = (
+        joined.params["dimension"],
+        params["start_indices"],
+        params["limit_indices"],
+    )
+    parts = _parts(joined)
+    ends = np.cumsum([0, *(part.aval.shape[axis] for part in parts)]).tolist()
+    spans = {
+        n: (max(starts[axis], a) - a, min(limits[axis], b) - a)
+        for n, (a, b) in enumerate(itertools.pairwise(ends))
+    }
+    spans = {n: span for n, span in spans.items() if span[0] < span[1]}
+
+    def run(*arrays: Array) -> Array:
+        bounds = (
+            (with_sizes(starts, {axis: a}), with_sizes(limits, {axis: b}))
+            for a, b in spans.values()
+        )
+        pieces = [
+            a if np.array_equal(np.subtract(high, low), a.shape) else lax.slice(a, low, high)
+            for a, (low, high) in zip(arrays, bounds)
+        ]
+        return lax.concatenate(pieces, axis)
+
+    return Replacement([parts[n] for n in spans], run)
+
+
+def _parts(node: Node) -> list[Value]:
+    """Of a concatenation, and of those within it that nothing else reads."""
+    parts = []
+    for x in node.inputs:
+        inner = x.made_by("concatenate")
+        is_within = inner and inner.params == node.params and len(x.consumers) == 1
+        parts += _parts(inner) if inner and is_within else [x]
+    return parts
+
+
+def _concatenation(node: Node) -> Replacement:
+    return Replacement(_parts(node), node.bind)
+
+
+JOINING: Rules = {"slice": _slice_of_concatenation, "concatenate": _concatenation}
 REPAIRS: Rules = {"pad": _pad, "optimization_barrier": _barrier}
 WIDENING: Rules = dict.fromkeys(_ON_ANY_TYPE, _widened)

@@ -14,13 +14,13 @@ import pytest
 
 import jaxpool as jp
 from jaxpool._backends.cuda import launcher as cuda
-from jaxpool._backends.cuda import sliding
+from jaxpool._backends.cuda import machine, sliding
 from tests.conformance.comparisons import ConvolutionCase
 from tests.support import reference
 from tests.support.arrays import assert_close, assert_equal, normal, sprinkled, whole
 from tests.support.variants import lowering_of
 
-_EMULATES = not cuda.gpus() and platform.system() == "Linux" and shutil.which("g++")
+_EMULATES = not machine.gpus() and platform.system() == "Linux" and shutil.which("g++")
 pytestmark = [
     pytest.mark.slow,
     pytest.mark.skipif(bool(cuda.absence()) and not _EMULATES, reason="no GPU, and no emulation"),

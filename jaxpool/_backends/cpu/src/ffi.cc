@@ -5,6 +5,7 @@
 #include <new>
 #include <string>
 
+#include "ffi_version.h"
 #include "handlers/call.h"
 
 namespace jaxpool {
@@ -67,10 +68,7 @@ ffi::Error call(ffi::ThreadPool pool, ffi::RemainingArgs args, ffi::RemainingRet
 
 }  // namespace
 
-#pragma GCC visibility push(default)
-XLA_FFI_DEFINE_HANDLER_SYMBOL(
-    jaxpool_call, call,
-    ffi::Ffi::Bind().Ctx<ffi::ThreadPool>().RemainingArgs().RemainingRets().Attrs());
-#pragma GCC visibility pop
+JAXPOOL_HANDLER(jaxpool_call, call,
+                ffi::Ffi::Bind().Ctx<ffi::ThreadPool>().RemainingArgs().RemainingRets().Attrs())
 
 }  // namespace jaxpool

@@ -30,10 +30,6 @@ struct Float32 {
     asm("cvt.rn." pair ".f32 %0, %1, %2;" : "=r"(word) : "f"(high), "f"(low)); \
     return word;                                                               \
   }                                                                            \
-  static Word exceeds(Word a, Word b) {                                        \
-    asm("set.gt.u32." pair " %0, %0, %1;" : "+r"(a) : "r"(b));                 \
-    return a;                                                                  \
-  }                                                                            \
   static Word larger(Word a, Word b) {                                         \
     asm("max.NaN." pair " %0, %0, %1;" : "+r"(a) : "r"(b));                    \
     return a;                                                                  \
@@ -50,6 +46,15 @@ struct Bfloat16 {
   static float widened(Word word, int half) {
     return __uint_as_float(half ? word & 0xffff0000 : word << 16);
   }
+  static Word exceeds(Word a, Word b) {
+#if __CUDA_ARCH__ >= 900
+    asm("set.gt.u32.bf16x2 %0, %0, %1;" : "+r"(a) : "r"(b));
+    return a;
+#else
+    return (widened(a, 0) > widened(b, 0) ? 0xffff : 0) |
+           (widened(a, 1) > widened(b, 1) ? 0xffff0000 : 0);
+#endif
+  }
   PAIRED_INSTRUCTIONS("bf16x2")
 };
 
@@ -61,6 +66,10 @@ struct Float16 {
     float value;
     asm("cvt.f32.f16 %0, %1;" : "=f"(value) : "h"((unsigned short)(word >> 16 * half)));
     return value;
+  }
+  static Word exceeds(Word a, Word b) {
+    asm("set.gt.u32.f16x2 %0, %0, %1;" : "+r"(a) : "r"(b));
+    return a;
   }
   PAIRED_INSTRUCTIONS("f16x2")
 };

@@ -1,0 +1,36 @@
+"""Having XLA replay a whole program as a CUDA graph, cuDNN's convolutions included."""
+
+import functools
+import os
+from typing import Any
+
+import jax
+import numpy as np
+
+from jaxpool._jax.top_level import apart
+
+_OPTION = "xla_gpu_enable_command_buffer"
+_COMMANDS = "FUSION,CUBLAS,CUBLASLT,CUDNN,CUSTOM_CALL,CONVOLUTION"
+
+
+def requested(options: dict[str, Any]) -> dict[str, Any]:
+    """`jax.jit`'s keywords with that request, unless the user has made one or it cannot be made.
+
+    Only the outermost `jit` takes them.
+    """
+    given = options.get("compiler_options") or {}
+    if _OPTION in given or _OPTION in os.environ.get("XLA_FLAGS", "") or not _are_known():
+        return options
+    return options | {"compiler_options": {_OPTION: _COMMANDS, **given}}
+
+
+@functools.cache
+def _are_known() -> bool:
+    """The names of the commands depend on XLA's version."""
+    if jax.default_backend() != "gpu":
+        return False
+    try:
+        apart(lambda: jax.jit(lambda x: -x).lower(np.int32(0)).compile({_OPTION: _COMMANDS}))
+    except (RuntimeError, ValueError):
+        return False
+    return True
