@@ -12,6 +12,7 @@ import jaxpool as jp
 from benchmarks import inputs
 from benchmarks.case import Case, Scale
 from benchmarks.timing import Side
+from jaxpool._jax import cuda_graphs
 
 LOWERINGS = {"ours": "auto", "xla": "xla"}
 """The sides that are jaxpool's."""
@@ -42,10 +43,12 @@ def compiled(case: Case, scale: Scale, name: str, given: Operands) -> jax.stages
         output, backward = jax.vjp(f, *arguments)
         return [output, *backward(cotangent)]
 
-    accelerates = (case.accelerated or (case.network and scale.gpu)) and name != "lax"
+    accelerates = case.accelerated and name != "lax"
     jitted = jp.accelerate(step, lowering=LOWERINGS[name]) if accelerates else jax.jit(step)
-    # A quick run is mostly compiling, so it skips LLVM's optimizer.
-    options = {"xla_backend_optimization_level": 0} if scale.quick else None
+    # PyTorch replays a CUDA graph, so every side asks for one as `accelerate` does.
+    options = cuda_graphs.requested({}).get("compiler_options")
+    if scale.quick:  # which is mostly compiling
+        options = {"xla_backend_optimization_level": 0}
     return jitted.lower(*given).compile(options)
 
 

@@ -40,6 +40,14 @@ class Table(NamedTuple):
     def taps(self) -> int:
         return int(np.diff(self.starts).max())
 
+    def dense(self) -> tuple[Any, Any]:
+        """The sources and the weights as `(rows, taps)`, filled up with zeros."""
+        places = self.rows, np.arange(len(self.sources)) - self.starts[self.rows]
+        shape = (len(self.starts) - 1, self.taps)
+        sources, weights = np.zeros(shape, np.int32), np.zeros(shape)
+        sources[places], weights[places] = self.sources, self.weights
+        return sources, weights
+
 
 def shortened(s: Scaling) -> tuple[Scaling, int, int]:
     """Without some periods from its middle; how many come before those, and how many they are."""

@@ -44,7 +44,7 @@ def rounded_nearest(s: Scaling) -> Any:
     if s.filter == "torch_nearest":
         places *= np.float32(s.step[0] / s.step[1])
     else:  # XLA multiplies by the reciprocal, and used to fold the two factors into one
-        places = places * (size * inverse) if is_before(0, 11, 0) else places * size * inverse
+        places = places * (size * inverse) if is_before(0, 12, 0) else places * size * inverse
     return np.minimum(places.astype(np.int64), s.size - 1)
 
 

@@ -1,5 +1,6 @@
 """Calling compiled code from a program, through XLA's foreign function interface."""
 
+import contextlib
 import ctypes
 import functools
 import re
@@ -8,7 +9,6 @@ from pathlib import Path
 from typing import Any
 
 import jax
-import jaxlib
 from jax import Array
 
 NEWEST_VERSION = 6
@@ -19,8 +19,19 @@ the places where version 0.1 has it. CI runs them on the newest JAX."""
 @functools.cache
 def version() -> int:
     """The minor version of this JAX's interface."""
-    header = Path(jaxlib.__path__[0], "include", "xla", "ffi", "api", "c_api.h").read_text()
+    header = Path(jax.ffi.include_dir(), "xla", "ffi", "api", "c_api.h").read_text()
     return int(re.findall(r"#define XLA_FFI_API_MINOR (\d+)", header)[0])
+
+
+def register_early(registering: Callable[[], object]) -> None:
+    """On import, since a deserialized executable names its handlers and is never lowered.
+
+    A later XLA may refuse them. Before its back end starts, that would stop it from starting, so
+    there they wait for the first lowering.
+    """
+    with contextlib.suppress(OSError):
+        if version() <= NEWEST_VERSION:
+            registering()
 
 
 def load(path: Path) -> ctypes.CDLL:

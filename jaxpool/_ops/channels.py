@@ -7,6 +7,7 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from jaxpool._jax.jit import compiled
+from jaxpool._ops.edges import broadcast_against
 from jaxpool._plan.axis import placed_axis
 from jaxpool._plan.plans import Collapse, Pool
 from jaxpool._primitives.broadcast import add_broadcast, collapse
@@ -23,6 +24,12 @@ def softmax(x: Array, logarithmic: bool, lowering: str) -> Array:
     if logarithmic:
         return add_broadcast(shifted, -jnp.log(total), lowering)
     return powers / add_broadcast(jnp.zeros_like(x), total, lowering)
+
+
+@compiled("lowering")
+def normalize(x: Array, mean: Array, scale: Array, shift: Array, lowering: str) -> Array:
+    centred = broadcast_against(x - mean, scale, lowering)
+    return add_broadcast(centred * broadcast_against(scale, x, lowering), shift, lowering)
 
 
 class Response(NamedTuple):

@@ -13,6 +13,7 @@ from jaxpool._backends.cpu import pooling as cpu_pooling
 from jaxpool._backends.cpu import sampling as cpu_sampling
 from jaxpool._backends.cuda import convolution as cuda_convolution
 from jaxpool._backends.cuda import pooling as cuda_pooling
+from jaxpool._backends.cuda import resizing as cuda_resizing
 from jaxpool._backends.method import Method
 from jaxpool._backends.xla import resizing
 from jaxpool._backends.xla.boxes import taps
@@ -28,6 +29,7 @@ from jaxpool._backends.xla.convolution import (
     row_by_row,
     segments,
     shifted_products,
+    stems,
     subpixel,
 )
 from jaxpool._backends.xla.median import counting, network, sorting
@@ -66,7 +68,7 @@ ORDER = {
     **_tried(CPU | GPU, im2col.SHARDED_GROUPS),
     **_tried(ALL, *partitioner.METHODS),
     **_tried(CPU | GPU, per_group.METHOD),
-    **_tried(GPU, dilated_subimages.METHOD),
+    **_tried(GPU, dilated_subimages.METHOD, stems.METHOD, matmul.ON_PLANES),
     **_tried(CPU | GPU, matmul.METHOD),
     **_tried(CPU | GPU | SEVERAL, *subpixel.METHODS),
     **_tried(CPU, im2col.BY_DEPTH),
@@ -74,6 +76,7 @@ ORDER = {
     **_tried(ALL, *forward_only.METHODS, *conv_general.METHODS),
     # Resizing, patches, medians and boxes
     **_tried(CPU, *cpu_sampling.METHODS),
+    **_tried(GPU, cuda_resizing.METHOD),
     **_tried(ALL, resizing.BY_SLICES),
     **_tried(APPLE, apple_resizing.METHOD),
     **_tried(ALL, *resizing.BY_GATHERS),

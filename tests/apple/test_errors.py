@@ -239,8 +239,8 @@ WRONG_VALUES = {
         bias_terms=[1e5, 0], bias_terms_data_type="float16"
     ),
     "36 of the 36 kernel_weights overflow": lambda: diverged().write_weights("unwritten"),
-    "slopes_file is for PRELU, but the neuron is NONE": lambda: cnn_layer().write_weights(
-        "unwritten", None, "unwritten"
+    "slopes_file is for PRELU, but this layer has no prelu_slopes": lambda: (
+        cnn_layer().write_weights("unwritten", None, "unwritten")
     ),
     "load() of data source conv1 did not return True": lambda: from_source(
         load=False, label="conv1"

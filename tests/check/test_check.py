@@ -127,7 +127,10 @@ def test_the_check_itself_stays_inside_apples_subset(name):
     case = CASES[name]
     program = jax.vmap(partial(comparison._derivatives, case.fn))
     args = [np.ones((2, *shape), case.dtype) for shape in case.shapes]
-    assert violations(program, args, args, indexed=name in ("max_unpool", "roi_align")) == []
+    assert (
+        violations(program, args, args, indexed=name in ("max_unpool", "roi_align", "grid_sample"))
+        == []
+    )
 
 
 @pytest.mark.parametrize(

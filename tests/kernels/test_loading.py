@@ -66,3 +66,12 @@ def test_a_library_that_does_not_load_or_is_refused(copy, broken):
     printed = run(REFUSE * (not broken) + CONVOLVE, copy)
     assert printed.startswith("96.0 ")
     assert "the kernels did not load" in " ".join(printed.split())
+
+
+def test_a_later_xla_that_refuses_the_version_that_the_handlers_state(copy):
+    path = copy / "jaxpool" / "_jax" / "custom_calls.py"
+    source = path.read_text().replace("min(version(), NEWEST_VERSION)", "99")
+    path.write_text(source.replace("version() <= NEWEST_VERSION", "False"))
+    printed = " ".join(run(CONVOLVE, copy).split())
+    assert printed.startswith("96.0 ")
+    assert "the kernels did not load" in printed

@@ -12,7 +12,7 @@ import jax
 import pytest
 
 from jaxpool._backends.cpu import library as cpu
-from jaxpool._backends.cuda import convolution, machine, pooling
+from jaxpool._backends.cuda import convolution, machine, pooling, resizing
 from jaxpool._backends.cuda import launcher as cuda
 from jaxpool._plan.target import Target
 from tests.kernels.cuda import emulated
@@ -52,6 +52,8 @@ def lowering_of(variant):
 def allow_cuda_kernels(patch, however_slow=False):
     """Have the tables choose as they do on a machine that runs the CUDA kernels."""
     patch.setattr(cuda, "absence", lambda: "")
-    of_speed = (*pooling.OF_SPEED, *convolution.OF_SPEED) * however_slow
-    for method in (*pooling.METHODS, convolution.METHOD):
+    if not machine.gpus():
+        patch.setattr(machine, "toolchain", lambda: None)
+    of_speed = (*pooling.OF_SPEED, *convolution.OF_SPEED, *resizing.OF_SPEED) * however_slow
+    for method in (*pooling.METHODS, convolution.METHOD, resizing.METHOD):
         patch.setattr(method, "needs", tuple(n for n in method.needs if n not in of_speed))

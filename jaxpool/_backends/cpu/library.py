@@ -114,6 +114,5 @@ USABLE = (
 )
 """For windows."""
 
-# A deserialized executable names its handlers, and never passes through our lowering.
 if not turned_off():
-    _load()
+    custom_calls.register_early(_load)

@@ -95,7 +95,7 @@ auto with_arguments(Binding binding) {
 JAXPOOL_HANDLER(jaxpool_launch, launch,
                 with_arguments(ffi::Ffi::Bind().Ctx<ffi::PlatformStream<void*>>()),
                 {ffi::Traits::kCmdBufferCompatible})
-// For XLA's CPU platform, which says at once whether it takes our handlers.
+// The tests call this from XLA's CPU platform, with a stand-in for the driver.
 JAXPOOL_HANDLER(jaxpool_launch_from_host, launch_without_stream, with_arguments(ffi::Ffi::Bind()))
 
 }  // namespace jaxpool

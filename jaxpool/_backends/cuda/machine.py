@@ -12,7 +12,7 @@ from jaxpool._backends.kernels import OLDEST_PTX, setting, turned_off
 from jaxpool._jax import custom_calls
 
 TARGET = "jaxpool_launch"
-_LAUNCHER = Path(__file__).with_name("libjaxpool.launcher.so")
+LAUNCHER = Path(__file__).with_name("libjaxpool.launcher.so")
 _OLDEST = 80
 _H100_MULTIPROCESSORS = 132
 
@@ -33,13 +33,10 @@ def multiprocessors() -> int:
 @functools.cache
 def register() -> str:
     """Hands the launcher to XLA, or says why not."""
-    if not _LAUNCHER.exists():
+    if not LAUNCHER.exists():
         return "jaxpool was installed without its CUDA launcher"
     try:
-        library = custom_calls.load(_LAUNCHER)
-        # A refusal by the CUDA plugin would come later, and stop it from starting.
-        custom_calls.register(TARGET, library.jaxpool_launch_from_host, "cpu")
-        custom_calls.register(TARGET, library.jaxpool_launch, "CUDA")
+        custom_calls.register(TARGET, custom_calls.load(LAUNCHER).jaxpool_launch, "CUDA")
     except (OSError, AttributeError, RuntimeError) as error:
         return f"the launcher did not load ({error})"
     return ""
@@ -74,6 +71,5 @@ def _driver_version() -> tuple[int, int]:
     return number.value // 1000, number.value % 1000 // 10
 
 
-# A deserialized executable names its handler, and never passes through our lowering.
 if not turned_off():
-    register()
+    custom_calls.register_early(register)

@@ -67,10 +67,7 @@ def _slices(x: Array, position: int, t: Table, flags: Flags) -> Array:
 
 
 def _gathers(x: Array, position: int, t: Table, flags: Flags) -> Array:
-    places = t.rows, np.arange(len(t.sources)) - t.starts[t.rows]
-    shape = (len(t.starts) - 1, t.taps)
-    sources, weights = np.zeros(shape, np.int32), np.zeros(shape)
-    sources[places], weights[places] = t.sources, t.weights
+    sources, weights = t.dense()
     shifts = _periods_skipped(t) * t.shift if t.skipped else 0
     if t.taps <= _UNROLLED_TAPS:
         taken = (_take(x, _all_rows(s, t) + shifts, position, flags) for s in sources.T)

@@ -10,11 +10,10 @@ from jax import Array
 from jaxpool._arguments.values import integer
 from jaxpool._arrays.dtypes import widened
 from jaxpool._ops import channels
-from jaxpool._ops.edges import broadcast_against, one_tap, repeat_edges
+from jaxpool._ops.edges import one_tap, repeat_edges
 from jaxpool._ops.pooling import as_inexact
 from jaxpool._plan.axis import Axes
 from jaxpool._plan.sizes import Shape, Size, is_static
-from jaxpool._primitives.broadcast import add_broadcast
 from jaxpool.apple._checks import finite, instance_of, optional
 from jaxpool.apple._cnn.descriptors import BatchNormalization
 from jaxpool.apple._cnn.kernel import MPSCNNKernel
@@ -226,10 +225,7 @@ class MPSCNNBatchNormalization(Pointwise):
             jnp.reshape(a, (1,) * (x.ndim - 1) + (-1,)).astype(x.dtype)
             for a in (constants[0], constants[1] * gamma, beta)
         )
-        centred = broadcast_against(x - mean, scale, self.lowering)
-        y = add_broadcast(
-            centred * broadcast_against(scale, x, self.lowering), shift, self.lowering
-        )
+        y = channels.normalize(x, mean, scale, shift, lowering=self.lowering)
         return activate(
             y, slopes, neuron=self.fused_neuron_descriptor or NO_NEURON, lowering=self.lowering
         )

@@ -130,6 +130,7 @@ def _logistic(node: Node) -> Replacement | None:
 RULES: Rules = {"logistic": _logistic}
 _OURS: dict[Any, Callable[..., Array | None]] = {
     activate: _neuron,
+    channels.normalize: lambda x, mean, scale, shift, lowering: (x - mean) * scale + shift,
     channels.softmax: _softmax,
     channels.normalize_locally: _normalize_locally,
     norms.norm: _norm,

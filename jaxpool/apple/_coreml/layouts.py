@@ -67,12 +67,13 @@ def with_few_transposes(program: Any) -> Any:
 
 def _run(program: Any, transposes_at_once: bool, *arrays: Any) -> list[Any]:
     graph, transposed = Graph(program), dict[tuple[int, Order, bool], Any]()
-    given = [
-        _Pending.of(x.transpose(_PLANES), _PLANES)
-        if transposes_at_once and x.ndim == 4
-        else _Pending.of(x)
-        for x in arrays
-    ]
+    with jax.named_scope(float32.MARK):  # a reader may need it
+        given = [
+            _Pending.of(x.transpose(_PLANES), _PLANES)
+            if transposes_at_once and x.ndim == 4
+            else _Pending.of(x)
+            for x in arrays
+        ]
     values = dict(zip(graph.inputs, (*map(_Pending.of, program.consts), *given)))
 
     def stored(x: _Pending, order: Order | None = None, reader: Node | None = None) -> Any:

@@ -65,8 +65,8 @@ def _of_images(x: Array, scalings: dict[int, Scaling], transposed: bool) -> Arra
             continue
         matrix = np.zeros((t.outputs, t.size), x.dtype)
         matrix[t.rows, t.sources] = t.weights
-        factors: Any = (x, matrix.T) if at == -1 else (matrix, x)
-        x = native("matmul", shape, dict(zip("xy", factors)))
+        operands: Any = (x, matrix.T) if at == -1 else (matrix, x)
+        x = native("matmul", shape, dict(zip("xy", operands)))
     return x
 
 

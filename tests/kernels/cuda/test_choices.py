@@ -9,25 +9,42 @@ from jax import export
 
 import jaxpool as jp
 from jaxpool._backends.cuda import launcher as cuda
-from jaxpool._jax import custom_calls
+from jaxpool._backends.cuda import machine, nvrtc
 from tests.scale.meshes import mesh_of, split
 from tests.support.variants import allow_cuda_kernels
 
 IMAGES, PLANES = (32, 28, 30, 64), (64, 64, 28, 30)
 X, KERNEL = (jax.ShapeDtypeStruct(shape, "float32") for shape in (IMAGES, (3, 3, 1, 64)))
-PTX_CALL = "__gpu$xla.gpu.ptx"
+LAUNCH = "@jaxpool_launch"
+
+
+def gpus(*capabilities):
+    return lambda: [SimpleNamespace(compute_capability=c, core_count=100) for c in capabilities]
+
+
+def compilers(*version):
+    return lambda _: SimpleNamespace(version=version, capabilities=[75, 80, 86, 89, 90])
+
+
+def failing(error):
+    def fail():
+        raise error
+
+    return fail
 
 
 @pytest.fixture
 def h100(monkeypatch):
     """A machine that has all that the kernels need, with a compiler that does no work."""
-    monkeypatch.setattr(custom_calls, "PTX_UNTRIED", "")
-    monkeypatch.setattr(cuda, "gpus", lambda: [SimpleNamespace(compute_capability="9.0")])
-    monkeypatch.setattr(cuda, "_unfit_machine", cuda._unfit_machine.__wrapped__)
-    monkeypatch.setattr(cuda, "_driver_version", lambda: (13, 0))
-    monkeypatch.setattr(cuda.nvrtc, "library", object)
-    monkeypatch.setattr(cuda.nvrtc, "version", lambda: (13, 0))
-    monkeypatch.setattr(cuda, "compiled", lambda kernel: (kernel.name, ""))
+    monkeypatch.delenv("JAXPOOL_KERNELS", raising=False)
+    monkeypatch.setattr(machine, "gpus", gpus("9.0"))
+    monkeypatch.setattr(machine, "_driver_version", lambda: (13, 0))
+    monkeypatch.setattr(machine, "_toolchain", machine._toolchain.__wrapped__)
+    monkeypatch.setattr(machine, "register", str)
+    monkeypatch.setattr(nvrtc, "newest", compilers(13, 0))
+    monkeypatch.setattr(cuda, "_failed_step", cuda._failed_step.__wrapped__)
+    monkeypatch.setattr(cuda, "_trial", str)
+    monkeypatch.setattr(cuda, "compiled", lambda kernel, _: (kernel.name, ""))
     return monkeypatch
 
 
@@ -40,29 +57,54 @@ def network(x, kernel, lowering="auto"):
 
 
 def assert_declined(report, objection):
-    assert PTX_CALL not in report.stablehlo()
+    assert LAUNCH not in report.stablehlo()
     assert all(objection in operation.declined[0][1] for operation in report)
 
 
 def test_a_training_step_is_five_calls(h100):
     report = jp.explain(network, X, KERNEL, platform="cuda")
     assert all(operation.lowering.startswith("CUDA") for operation in report)
-    assert report.stablehlo().count(PTX_CALL) == 5
+    assert report.stablehlo().count(LAUNCH) == 5
 
 
 @pytest.mark.parametrize(
     ("owner", "name", "value", "objection"),
     [
-        (custom_calls, "PTX_UNTRIED", "the CUDA kernels need JAX", "need JAX"),
-        (cuda, "gpus", list, "compute capability 9.0"),
-        (cuda, "gpus", lambda: [SimpleNamespace(compute_capability="8.0")], "capability 9.0"),
-        (cuda.nvrtc, "library", lambda: None, "NVRTC is not installed"),
-        (cuda.nvrtc, "version", lambda: (13, 1), "13.1 is newer than the driver's CUDA 13.0"),
+        (machine, "gpus", list, "compute capability 8.0"),
+        (machine, "gpus", gpus("9.0", "7.5"), "compute capability 8.0"),
+        (machine, "gpus", gpus("gfx90a"), "NVIDIA GPUs"),
+        (machine, "_driver_version", failing(OSError("libcuda.so.1: none")), "libcuda.so.1"),
+        (machine, "register", lambda: "the launcher did not load", "the launcher"),
+        (nvrtc, "newest", lambda _: None, "no NVRTC for the driver's CUDA 13"),
+        (cuda, "_trial", failing(RuntimeError("loading gave an error")), "loading gave"),
     ],
 )
 def test_a_machine_that_lacks_something(h100, owner, name, value, objection):
     h100.setattr(owner, name, value)
     assert_declined(jp.explain(network, X, KERNEL, platform="cuda"), objection)
+
+
+@pytest.mark.parametrize(
+    ("capabilities", "setting", "architecture"),
+    [
+        (["8.6"], "", "sm_86"),
+        (["9.0", "9.0"], "", "sm_90"),
+        (["8.0", "9.0"], "", "compute_80"),
+        (["12.0"], "", "compute_90"),
+        (["9.0"], "compute_80", "compute_80"),
+    ],
+)
+def test_machine_code_where_it_suits_every_gpu(h100, capabilities, setting, architecture):
+    h100.setattr(machine, "gpus", gpus(*capabilities))
+    h100.setenv("JAXPOOL_KERNELS", setting)
+    assert machine.toolchain().architecture == architecture
+
+
+def test_an_older_driver_takes_machine_code_and_no_ptx(h100):
+    h100.setattr(nvrtc, "newest", compilers(13, 1))
+    assert not cuda.absence()
+    h100.setattr(machine, "gpus", gpus("12.0"))
+    assert cuda.absence() == "NVRTC 13.1 is newer than the driver's CUDA 13.0"
 
 
 def test_explain_on_the_default_gpu(h100):
@@ -110,7 +152,7 @@ def test_a_partitioned_program(h100):
 )
 def test_classes_of_max_pooling_in_training(monkeypatch, shape, dtype, options, objection):
     allow_cuda_kernels(monkeypatch)
-    monkeypatch.setattr(cuda, "compiled", lambda kernel: (kernel.name, ""))
+    monkeypatch.setattr(cuda, "compiled", lambda kernel, _: (kernel.name, ""))
     step = jax.grad(lambda x: jp.max_pool(x, **options).sum())
     report = jp.explain(step, jax.ShapeDtypeStruct(shape, dtype), platform="cuda")
     if objection:
@@ -132,7 +174,7 @@ needs_lowering_cache = pytest.mark.skipif(
 
 
 def convolved(x):
-    return jp.conv(x, x[..., :1, :1], layout="NCHW", kernel_layout="OIHW")
+    return jp.conv(x, x[..., :1, :2], padding="SAME", layout="NCHW", kernel_layout="OIHW")
 
 
 @needs_lowering_cache
@@ -140,7 +182,7 @@ def convolved(x):
 @pytest.mark.parametrize(("before", "channels"), [(jax.nn.relu, 1), (convolved, 64)])
 def test_channels_first_images_are_read_as_xla_stores_them(h100, name, before, channels):
     kernels = []
-    h100.setattr(cuda, "compiled", lambda kernel: kernels.append(kernel) or (kernel.name, ""))
+    h100.setattr(cuda, "compiled", lambda kernel, _: kernels.append(kernel) or (kernel.name, ""))
     step = jax.grad(lambda x: (PLANAR_LAYERS[name](before(x), layout="NCHW") ** 2).sum())
     jp.explain(step, jax.ShapeDtypeStruct(PLANES, "float32"), platform="cuda")
     assert len(kernels) == 2 + (name == "depthwise")
@@ -154,7 +196,7 @@ def test_explain_knows_what_came_before(h100, pool, before, calls):
     step = jax.grad(lambda x: (pool(before(x), 3, 2, layout="NCHW") ** 2).sum())
     report = jp.explain(step, jax.ShapeDtypeStruct(PLANES, "bfloat16"), platform="cuda")
     assert sum(row.lowering.startswith("CUDA") for row in report) == calls
-    assert report.stablehlo().count(PTX_CALL) == calls
+    assert report.stablehlo().count(LAUNCH) == calls
 
 
 @pytest.mark.parametrize(("window", "rolls"), [(17, True), (6000, True), (7000, False)])

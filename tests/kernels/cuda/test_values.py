@@ -16,7 +16,7 @@ import jaxpool as jp
 from jaxpool._backends.cuda import launcher as cuda
 from jaxpool._backends.cuda import machine, sliding
 from tests.conformance.comparisons import ConvolutionCase
-from tests.support import reference
+from tests.support import reference, reference_sampling
 from tests.support.arrays import assert_close, assert_equal, normal, sprinkled, whole
 from tests.support.variants import lowering_of
 
@@ -158,3 +158,23 @@ def test_depthwise(launched, dtype, shape, window, options):
     x[(-1,) * x.ndim] = np.nan
     for result, exact in zip(run(x, kernel, bias, g), case.expected(x, kernel, bias, g)):
         assert_equal(result, exact)
+
+
+@pytest.mark.parametrize(
+    ("dtype", "shape", "options"),
+    [
+        (F32, (2, 11, 30, 12), dict(size=(4, 7), method="cubic")),
+        (BF16, (2, 4, 9, 16), dict(size=(13, 5), method="lanczos3", layout="NCHW")),
+        (F16, (3, 5, 6, 3), dict(size=(11, 13))),
+        (BF16, (2, 9, 24), dict(size=(4,), method="nearest")),
+    ],
+)
+def test_resizing(launched, dtype, shape, options):
+    x = sprinkled(whole(shape, -4, 4), np.nan, 0)
+    expected = reference_sampling.resize(x, **options)
+    g = whole(expected.values.shape, 1, 9, 2)
+    results = with_gradient(partial(jp.resize, **options))(x.astype(dtype), g.astype(dtype))
+    for result, wanted in zip(results, (expected.values, expected.vjp(g))):
+        assert result.dtype == dtype
+        assert_close(result, wanted, tolerance=max(1e-5, float(jnp.finfo(dtype).eps) / 2))
+    assert set(launched) == {"resize"}

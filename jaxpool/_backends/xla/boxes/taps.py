@@ -23,6 +23,7 @@ from jaxpool._plan.sizes import Shape, surely_at_least
 
 _UNROLLED_TAPS = 16
 """Those of `sampling_ratio=2`."""
+_FEW_CHANNELS = 4
 
 Pair: TypeAlias = tuple[Array, Array]
 """Something of the rows, and the same of the columns."""
@@ -152,9 +153,14 @@ def _has_few_taps(p: Problem) -> bool:
     return surely_at_least(_UNROLLED_TAPS, pairs)
 
 
+def _has_small_terms(p: Problem) -> bool:
+    """On a GPU, a loop's steps would then cost more than storing them."""
+    return p.mode == "gpu" and surely_at_least(_FEW_CHANNELS, p.operands[0].shape[-1])
+
+
 _FEW_TAPS = Need(_has_few_taps, "a bin has many samples")
 _FUSES = Need(
-    lambda p: p.kind is Kind.READ_BOXES or p.mode == "apple",
+    lambda p: p.kind is Kind.READ_BOXES or p.mode == "apple" or _has_small_terms(p),
     "XLA would store the terms of every tap at once",
 )
 _RAGGED = Need(lambda p: p.plan.ragged, "every bin has the same number of samples")
