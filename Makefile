@@ -26,11 +26,6 @@ test-quick: .venv-test/installed
 fuzz: .venv-test/installed
 	.venv-test/bin/python -m tests.properties --count 1000 $(ARGS)
 
-# Without these, page faults swamp the timings on a CPU.
-bench bench-quick sweep: export MALLOC_MMAP_MAX_ = 0
-bench bench-quick sweep: export MALLOC_TRIM_THRESHOLD_ = 4000000000
-bench bench-quick sweep: export MALLOC_ARENA_MAX = 1
-
 bench: .venv-bench/installed
 	.venv-bench/bin/python -m benchmarks $(ARGS)
 

@@ -16,7 +16,7 @@ from benchmarks.case import Scale
 from benchmarks.measure import copy_bandwidth, measure
 
 DOCS = Path(__file__).parent.parent / "docs"
-PEERS = ("xla", "lax", "torch")
+PEERS = ("xla", "lax", "torch", "onnx")
 
 
 def machine(scale: Scale, bandwidth: float) -> str:
@@ -24,7 +24,6 @@ def machine(scale: Scale, bandwidth: float) -> str:
     if not scale.gpu:
         capability = torch.backends.cpu.get_cpu_capability()
         hardware = f"{os.cpu_count()} {platform.machine()} cores with {capability}"
-        hardware += ", malloc " + ("tuned" if "MALLOC_MMAP_MAX_" in os.environ else "as it comes")
     return (
         f"{hardware}; copy bandwidth {bandwidth / 1e9:,.0f} GB/s; JAX {jax.__version__}, "
         f"PyTorch {torch.__version__}."
@@ -74,7 +73,7 @@ def main() -> None:
     parser.add_argument("--save", type=Path, metavar="JSON", help="save the run; leave docs/ alone")
     parser.add_argument("--load", type=Path, metavar="JSON", help="write a saved run to docs/")
     options = parser.parse_args()
-    sides = options.sides or (("lax", "torch") if options.quick else PEERS)
+    sides = options.sides or (PEERS[1:] if options.quick else PEERS)
     peers = [peer for peer in PEERS if peer in sides]
     if options.load:
         results = json.loads(options.load.read_text())

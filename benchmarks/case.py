@@ -26,9 +26,9 @@ class Case:
 
     `torch` takes them as `to_torch` permutes them, and `from_torch` permutes its output back.
     With `train`, a side returns its output and the gradient of every argument. A row that need
-    only move its data `has_floor`. `state` makes one more argument. A `network` needs no gradient
-    of its images, and is checked by its output alone, since rounding grows through its gradients.
-    Where a row is `accelerated`, our sides go through `accelerate`, gradients included.
+    only move its data `has_floor`. `distributions` are means and deviations. A `network`
+    goes through `accelerate` on our sides, needs no gradient of its images, and is checked by its
+    output alone, since rounding grows through its gradients.
     """
 
     group: str
@@ -42,11 +42,9 @@ class Case:
     train: bool = True
     dtype: str = "float32"
     has_floor: bool = False
-    spreads: list[float] = field(default_factory=list)
+    distributions: list[tuple[float, float]] = field(default_factory=list)
     tags: tuple[str, ...] = ()
-    state: Callable[[], Any] | None = None
     network: bool = False
-    accelerated: bool = False
 
     @property
     def title(self) -> str:

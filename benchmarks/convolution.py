@@ -116,6 +116,6 @@ def conv_case(scale: Scale, w: Workload, channels_first: bool) -> Case:
         to_torch=[tuple(map(mine.index, torch)) for mine, torch in zip(layouts, torch_layouts)],
         from_torch=tuple(map(torch_layouts[0].index, layout)),
         dtype="bfloat16" if scale.gpu and not w.special else "float32",
-        spreads=[1.0, (w.window**w.rank * sizes["I"]) ** -0.5],
+        distributions=[(0, 1), (0, (w.window**w.rank * sizes["I"]) ** -0.5)],
         tags=("depthwise",) * depthwise + ("undilated 2-D depthwise",) * (depthwise and plain),
     )

@@ -8,13 +8,13 @@ from benchmarks.case import Case, Scale
 def arguments(case: Case, scale: Scale) -> list[torch.Tensor]:
     """In JAX's order of axes, and the same on every call."""
     torch.manual_seed(0)
-    spreads = case.spreads or [1.0] * len(case.shapes)
-    return [_normal(shape, spread, case, scale) for shape, spread in zip(case.shapes, spreads)]
+    laws = case.distributions or [(0, 1)] * len(case.shapes)
+    return [_normal(shape, *law, case, scale) for shape, law in zip(case.shapes, laws)]
 
 
 def cotangent(shape: tuple[int, ...], case: Case, scale: Scale) -> torch.Tensor:
     torch.manual_seed(1)
-    return _normal(shape, 1.0, case, scale)
+    return _normal(shape, 0, 1, case, scale)
 
 
 def finished(tensors: list[torch.Tensor]) -> list[torch.Tensor]:
@@ -23,6 +23,8 @@ def finished(tensors: list[torch.Tensor]) -> list[torch.Tensor]:
     return tensors
 
 
-def _normal(shape: tuple[int, ...], spread: float, case: Case, scale: Scale) -> torch.Tensor:
-    values = torch.randn(shape, device="cuda" if scale.gpu else "cpu").mul_(spread)
+def _normal(
+    shape: tuple[int, ...], mean: float, spread: float, case: Case, scale: Scale
+) -> torch.Tensor:
+    values = torch.randn(shape, device="cuda" if scale.gpu else "cpu").mul_(spread).add_(mean)
     return finished([values.to(getattr(torch, case.dtype))])[0]

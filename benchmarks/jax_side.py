@@ -25,7 +25,6 @@ class Operands(NamedTuple):
 
 def operands(case: Case, scale: Scale) -> Operands:
     arguments = [_array(tensor) for tensor in inputs.arguments(case, scale)]
-    arguments += [case.state()] if case.state else []
     if not case.train:
         return Operands(arguments, None)
     shape = jax.eval_shape(case.lax, *arguments).shape
@@ -43,7 +42,7 @@ def compiled(case: Case, scale: Scale, name: str, given: Operands) -> jax.stages
         output, backward = jax.vjp(f, *arguments)
         return [output, *backward(cotangent)]
 
-    accelerates = case.accelerated and name != "lax"
+    accelerates = case.network and name != "lax"
     jitted = jp.accelerate(step, lowering=LOWERINGS[name]) if accelerates else jax.jit(step)
     # PyTorch replays a CUDA graph, so every side asks for one as `accelerate` does.
     options = cuda_graphs.requested({}).get("compiler_options")

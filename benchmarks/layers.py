@@ -1,4 +1,4 @@
-"""The layers that the networks are written in, for stock lax, jaxpool and PyTorch."""
+"""The layers that the networks are written in, as Flax and PyTorch have them."""
 
 import math
 from abc import ABC, abstractmethod
@@ -6,20 +6,18 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any, NamedTuple
 
+import flax.linen as nn
 import jax
 import jax.numpy as jnp
 import torch
 import torch.nn.functional as F
-
-import jaxpool as jp
-from benchmarks.convolution import stock_conv
-from benchmarks.pooling import stock_pool
 
 Tensor = Any
 """A JAX array or a PyTorch tensor."""
 
 _CLASSES = 1000
 _EPSILON = 1e-5
+_GROUPS = 32
 
 
 class Weight(NamedTuple):
@@ -28,23 +26,27 @@ class Weight(NamedTuple):
     shape: tuple[int, ...]
     spread: float
     to_torch: tuple[int, ...]
+    mean: float = 0.0
 
     @classmethod
     def kernel(cls, shape: tuple[int, ...], to_torch: tuple[int, ...]) -> "Weight":
         return cls(shape, math.prod(shape[:-1]) ** -0.5, to_torch)
 
     @classmethod
-    def per_channel(cls, channels: int, spread: float = 0.1) -> "Weight":
-        return cls((channels,), spread, (0,))
+    def per_channel(cls, channels: int, mean: float = 0.0) -> "Weight":
+        return cls((channels,), 0.1, (0,), mean)
 
 
 class Layers(ABC):
-    """`take` gives the next weight's values. Out of `training`, a batch norm is a folded bias."""
+    """`take` gives the next weight's values. Out of `training`, a batch norm has statistics."""
 
     channel_axis: int
     relu: Callable[[Tensor], Tensor]
     relu6: Callable[[Tensor], Tensor]
     gelu: Callable[[Tensor], Tensor]
+    silu: Callable[[Tensor], Tensor]
+    hard_swish: Callable[[Tensor], Tensor]
+    hard_sigmoid: Callable[[Tensor], Tensor]
 
     def __init__(self, take: Callable[[Weight], Tensor], training: bool) -> None:
         self.take, self.training = take, training
@@ -70,8 +72,11 @@ class Layers(ABC):
     def conv_norm(
         self, x: Tensor, channels: int, window: int, stride: int = 1, groups: int = 1
     ) -> Tensor:
-        y = self.conv(x, channels, window, stride, groups, bias=not self.training)
-        return self._batch_norm(y) if self.training else y
+        y = self.conv(x, channels, window, stride, groups, bias=False)
+        if self.training:
+            return self._batch_norm(y, *self._scale_and_bias(y), None, None)
+        variance, mean = self._scale_and_bias(y)
+        return self._batch_norm(y, *self._scale_and_bias(y), mean, variance)
 
     def upsample(self, x: Tensor, channels: int) -> Tensor:
         """A transposed convolution that doubles the side."""
@@ -79,12 +84,25 @@ class Layers(ABC):
         return self._conv_transpose(x, kernel, self.take(Weight.per_channel(channels)), 2)
 
     def layer_norm(self, x: Tensor) -> Tensor:
-        scale = self.take(Weight.per_channel(self.channels(x), 1.0))
-        return self._layer_norm(x, scale, self.take(Weight.per_channel(self.channels(x))))
+        return self._layer_norm(x, *self._scale_and_bias(x))
+
+    def group_norm(self, x: Tensor) -> Tensor:
+        return self._group_norm(x, *self._scale_and_bias(x))
+
+    def _scale_and_bias(self, x: Tensor) -> tuple[Tensor, Tensor]:
+        scale, bias = (self.take(Weight.per_channel(self.channels(x), mean)) for mean in (1, 0))
+        return scale, bias
+
+    def mean(self, x: Tensor) -> Tensor:
+        """Of each channel, as an image of one pixel."""
+        return x.mean(tuple(axis for axis in (1, 2, 3) if axis != self.channel_axis), keepdims=True)
 
     def classify(self, x: Tensor) -> Tensor:
-        pixels = tuple(axis for axis in (1, 2, 3) if axis != self.channel_axis)
-        return x.mean(pixels) @ self.take(Weight.kernel((self.channels(x), _CLASSES), (0, 1)))
+        weights = self.take(Weight.kernel((self.channels(x), _CLASSES), (0, 1)))
+        return self.mean(x).reshape(len(x), -1) @ weights
+
+    @abstractmethod
+    def repeat_pixels(self, x: Tensor) -> Tensor: ...
 
     @abstractmethod
     def max_pool(self, x: Tensor, window: int, stride: int, padding: int) -> Tensor: ...
@@ -101,63 +119,66 @@ class Layers(ABC):
     def _conv_transpose(self, x: Tensor, kernel: Tensor, bias: Tensor, stride: int) -> Tensor: ...
 
     @abstractmethod
-    def _batch_norm(self, x: Tensor) -> Tensor: ...
+    def _batch_norm(
+        self, x: Tensor, scale: Tensor, bias: Tensor, mean: Tensor, variance: Tensor
+    ) -> Tensor: ...
 
     @abstractmethod
     def _layer_norm(self, x: Tensor, scale: Tensor, bias: Tensor) -> Tensor: ...
 
+    @abstractmethod
+    def _group_norm(self, x: Tensor, scale: Tensor, bias: Tensor) -> Tensor: ...
 
-class LaxLayers(Layers):
+
+class FlaxLayers(Layers):
     channel_axis = 3
-    relu, relu6 = staticmethod(jax.nn.relu), staticmethod(jax.nn.relu6)
+    relu, relu6, silu = map(staticmethod, (nn.relu, nn.relu6, nn.silu))
+    hard_swish, hard_sigmoid = map(staticmethod, (nn.hard_swish, nn.hard_sigmoid))
+    gelu = staticmethod(partial(nn.gelu, approximate=False))
 
-    def gelu(self, x):
-        return jax.nn.gelu(x, approximate=False)
+    def repeat_pixels(self, x):
+        batch, height, width, channels = x.shape
+        return jax.image.resize(x, (batch, 2 * height, 2 * width, channels), "nearest")
 
     def max_pool(self, x, window, stride, padding):
-        pads = [(0, 0), (padding, padding), (padding, padding), (0, 0)]
-        return stock_pool("max", x, (1, window, window, 1), (1, stride, stride, 1), pads)
+        return nn.max_pool(x, (window,) * 2, (stride,) * 2, [(padding, padding)] * 2)
 
     def concatenate(self, x, y):
         return jnp.concatenate([x, y], self.channel_axis)
 
     def _conv(self, x, kernel, bias, stride, padding, groups):
-        y = stock_conv(x, kernel, stride, padding, groups=groups)
-        return y if bias is None else y + bias
+        options = dict(feature_group_count=groups, use_bias=bias is not None)
+        layer = nn.Conv(kernel.shape[-1], kernel.shape[:2], stride, padding, **options)
+        return layer.apply({"params": {"kernel": kernel, "bias": bias}}, x)
 
     def _conv_transpose(self, x, kernel, bias, stride):
-        return stock_conv(x, kernel, stride, 0, transposed=True) + bias
+        layer = nn.ConvTranspose(len(bias), kernel.shape[:2], (stride,) * 2, transpose_kernel=True)
+        return layer.apply({"params": {"kernel": kernel.swapaxes(2, 3), "bias": bias}}, x)
 
-    def _batch_norm(self, x):
-        return self._standardize(x, (0, 1, 2))
+    def _batch_norm(self, x, scale, bias, mean, variance):
+        layer = nn.BatchNorm(use_running_average=not self.training, epsilon=_EPSILON)
+        variables = {"params": {"scale": scale, "bias": bias}}
+        if not self.training:
+            variables["batch_stats"] = {"mean": mean, "var": variance}
+        return layer.apply(variables, x, mutable="batch_stats")[0]
 
     def _layer_norm(self, x, scale, bias):
-        return self._standardize(x, (3,)) * scale + bias
+        return nn.LayerNorm(_EPSILON).apply({"params": {"scale": scale, "bias": bias}}, x)
 
-    def _standardize(self, x, axes):
-        return jax.nn.standardize(x.astype(jnp.float32), axes, epsilon=_EPSILON).astype(x.dtype)
-
-
-class JaxpoolLayers(LaxLayers):
-    def __init__(self, take: Callable[[Weight], Tensor], training: bool, lowering: str) -> None:
-        super().__init__(take, training)
-        self.lowering = lowering
-
-    def max_pool(self, x, window, stride, padding):
-        return jp.max_pool(x, window, stride, padding, lowering=self.lowering)
-
-    def _conv(self, x, kernel, bias, stride, padding, groups):
-        return jp.conv(x, kernel, bias, stride, padding, groups=groups, lowering=self.lowering)
-
-    def _conv_transpose(self, x, kernel, bias, stride):
-        return jp.conv_transpose(x, kernel, bias, stride, lowering=self.lowering)
+    def _group_norm(self, x, scale, bias):
+        layer = nn.GroupNorm(_GROUPS, epsilon=_EPSILON)
+        return layer.apply({"params": {"scale": scale, "bias": bias}}, x)
 
 
 class TorchLayers(Layers):
     channel_axis = 1
-    gelu = staticmethod(F.gelu)
+    gelu, silu, hard_sigmoid = map(staticmethod, (F.gelu, F.silu, F.hardsigmoid))
     # In place, as in torchvision's models.
     relu, relu6 = staticmethod(F.relu_), staticmethod(partial(F.relu6, inplace=True))
+    hard_swish = staticmethod(partial(F.hardswish, inplace=True))
+
+    def repeat_pixels(self, x):
+        return F.interpolate(x, scale_factor=2)
 
     def max_pool(self, x, window, stride, padding):
         return F.max_pool2d(x, window, stride, padding)
@@ -171,8 +192,11 @@ class TorchLayers(Layers):
     def _conv_transpose(self, x, kernel, bias, stride):
         return F.conv_transpose2d(x, kernel, bias, stride)
 
-    def _batch_norm(self, x):
-        return F.batch_norm(x, None, None, training=True, eps=_EPSILON)
+    def _batch_norm(self, x, scale, bias, mean, variance):
+        return F.batch_norm(x, mean, variance, scale, bias, self.training, eps=_EPSILON)
+
+    def _group_norm(self, x, scale, bias):
+        return F.group_norm(x, _GROUPS, scale, bias, _EPSILON)
 
     def _layer_norm(self, x, scale, bias):
         return F.layer_norm(x.movedim(1, 3), scale.shape, scale, bias, _EPSILON).movedim(3, 1)

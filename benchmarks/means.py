@@ -29,7 +29,11 @@ class Ratio(NamedTuple):
         return self.pick_worst(self.rows_with(rows), key=self.of)
 
 
-PEERS = (Ratio("Over stock lax", "lax", "ours"), Ratio("Over PyTorch", "torch", "ours"))
+PEERS = (
+    Ratio("Over stock lax", "lax", "ours"),
+    Ratio("Over PyTorch", "torch", "ours"),
+    Ratio("Over ONNX Runtime", "onnx", "ours"),
+)
 SPEEDUPS = (
     *PEERS,
     Ratio("No kernels, over lax", "lax", "xla"),

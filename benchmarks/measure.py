@@ -10,7 +10,7 @@ import jax.numpy as jnp
 import numpy as np
 import torch
 
-from benchmarks import jax_side, torch_side
+from benchmarks import jax_side, onnx_side, torch_side
 from benchmarks.case import Case, Scale
 from benchmarks.timing import Side, alone, race, timed
 
@@ -27,7 +27,9 @@ def measure(
     row: dict[str, Any] = {"group": case.group, "name": case.name, "tags": case.tags}
     sides = {}
     for name in names:
-        if name != "torch":
+        if name == "onnx":
+            sides |= {name: onnx_side.side(case, scale)} if onnx_side.has_side(case, scale) else {}
+        elif name != "torch":
             build = partial(jax_side.compiled, case, scale, name, given)
             program, compiling = timed(build)
             if not scale.gpu:  # there the first side autotunes for the others

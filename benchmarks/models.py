@@ -14,6 +14,20 @@ MOBILENET_V2 = (
     (6, 160, 3, 2),
     (6, 320, 1, 1),
 )
+# window, inner channels, channels, squeezed channels, hard-swish, stride
+MOBILENET_V3 = (
+    (3, 16, 16, 8, 0, 2),
+    (3, 72, 24, 0, 0, 2),
+    (3, 88, 24, 0, 0, 1),
+    (5, 96, 40, 24, 1, 2),
+    *[(5, 240, 40, 64, 1, 1)] * 2,
+    (5, 120, 48, 32, 1, 1),
+    (5, 144, 48, 40, 1, 1),
+    (5, 288, 96, 72, 1, 2),
+    *[(5, 576, 96, 144, 1, 1)] * 2,
+)
+# channels, residual blocks on the way down and again on the way up
+DIFFUSION = ((64, 1), (128, 1), (256, 2))
 # channels, repeats
 RESNET_18 = ((64, 2), (128, 2), (256, 2), (512, 2))
 # channels, repeats: ConvNeXt-T at a third of its depth
@@ -34,6 +48,44 @@ def mobilenet_v2(layers: Layers, x: Tensor, stages: Stages) -> Tensor:
             y = layers.conv_norm(y, channels, 1)
             x = x + y if x.shape == y.shape else y
     return layers.classify(layers.relu6(layers.conv_norm(x, 1280, 1)))
+
+
+def mobilenet_v3(layers: Layers, x: Tensor, stages: Stages) -> Tensor:
+    x = layers.hard_swish(layers.conv_norm(x, 16, 3, 2))
+    for window, wide, channels, squeezed, swish, stride in stages:
+        activate = layers.hard_swish if swish else layers.relu
+        y = activate(layers.conv_norm(x, wide, 1)) if wide > layers.channels(x) else x
+        y = activate(layers.conv_norm(y, wide, window, stride, groups=wide))
+        if squeezed:
+            gate = layers.conv(layers.relu(layers.conv(layers.mean(y), squeezed, 1)), wide, 1)
+            y = y * layers.hard_sigmoid(gate)
+        y = layers.conv_norm(y, channels, 1)
+        x = x + y if x.shape == y.shape else y
+    return layers.classify(layers.hard_swish(layers.conv_norm(x, 576, 1)))
+
+
+def diffusion(layers: Layers, x: Tensor, stages: Stages) -> Tensor:
+    """With no attention. The mean of the first features stands for the time's embedding."""
+
+    def blocks(x: Tensor, channels: int, repeats: int) -> Tensor:
+        for _ in range(repeats):
+            y = layers.conv(layers.silu(layers.group_norm(x)), channels, 3)
+            y = y + layers.conv(time, channels, 1)
+            y = layers.conv(layers.silu(layers.group_norm(y)), channels, 3)
+            x = y + (x if x.shape == y.shape else layers.conv(x, channels, 1))
+        return x
+
+    *levels, bottom = stages
+    x, skips = layers.conv(x, stages[0][0], 3), []
+    time = layers.mean(x)
+    for level in levels:
+        skips.append(blocks(x, *level))
+        x = layers.conv(skips[-1], level[0], 3, 2)
+    x = blocks(x, *bottom)
+    for level in reversed(levels):
+        x = layers.conv(layers.repeat_pixels(x), level[0], 3)
+        x = blocks(layers.concatenate(skips.pop(), x), *level)
+    return layers.conv(layers.silu(layers.group_norm(x)), 3, 3)
 
 
 def resnet(layers: Layers, x: Tensor, stages: Stages) -> Tensor:

@@ -12,6 +12,7 @@ _TIMES = {
     "xla": "Ours without kernels",
     "lax": "lax",
     "torch": "PyTorch",
+    "onnx": "ONNX Runtime",
     "floor": "Floor",
 }
 _COMPILE_TIMES = {"ours compile": "Compile, s", "lax compile": "lax's compile, s"}

@@ -19,7 +19,7 @@ LAYERS = [
     {"_accelerate"},
     {"_arguments", "_calls"},
     {"_ops"},
-    {"_primitives"},
+    {"_primitives", "_fusion"},
     {"_select"},
     {"_backends"},
     {"_arrays", "_rewrite"},

@@ -12,6 +12,7 @@ from jaxpool._accelerate.retracing import Retracing
 from jaxpool._accelerate.rules import rewriter
 from jaxpool._accelerate.splits import Split, counts_steps
 from jaxpool._calls import Caller, Static, arguments
+from jaxpool._fusion import fused
 from jaxpool._jax import cuda_graphs
 from jaxpool._jax.jit_options import JitOptions
 from jaxpool._jax.pytrees import trace
@@ -166,7 +167,7 @@ class Programs:
         leaves = [leaf if x is None else x for leaf, x in zip(given, operands)]
         traced = trace(pure, structure, leaves)
         self._retracing.record(*jax.tree.unflatten(structure, leaves))
-        arrays = rewriter(self.lowering).run(traced.jaxpr, *traced.arrays)
+        arrays = fused(functools.partial(rewriter(self.lowering).run, traced.jaxpr), *traced.arrays)
         return traced.results, traced.results.without_constants(arrays) if as_tree else arrays
 
 

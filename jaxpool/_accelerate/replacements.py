@@ -13,11 +13,10 @@ from jaxpool._jax.jit import compiled
 from jaxpool._ops import resizing
 from jaxpool._ops.convolution import convolve
 from jaxpool._ops.pooling import where_windows_meet_data
-from jaxpool._plan.plans import Collapse, Convolution, Pool
+from jaxpool._plan.plans import Convolution, Pool
 from jaxpool._plan.resizing import Resize
 from jaxpool._plan.sizes import with_sizes
 from jaxpool._primitives import pooling as primitives
-from jaxpool._primitives.broadcast import collapse
 from jaxpool._primitives.convolution import kernel_gradient
 
 # Jitted, so that constants stay inside: the bodies of loops may have none of their own.
@@ -111,11 +110,6 @@ def conv_kernel_gradient(
 @compiled("plan", "lowering", "order")
 def resize(x: Array, plan: Resize, lowering: str, order: tuple[int, ...]) -> Array:
     return resizing.resize(x, plan, lowering).transpose(order)
-
-
-@compiled("plan", "lowering")
-def channel_sum(x: Array, plan: Collapse, lowering: str) -> Array:
-    return jnp.squeeze(collapse(x, plan, lowering), plan.positions)
 
 
 def split_off(x: Array, count: int, position: int) -> Array:

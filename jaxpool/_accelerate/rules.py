@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from functools import partial
 
-from jaxpool._accelerate import channel_sums, convolution, pooling, resizing
+from jaxpool._accelerate import convolution, pooling, resizing
 from jaxpool._rewrite.graph import Node
 from jaxpool._rewrite.rewriter import Replacement, Rewriter, Rules, Verdict
 
@@ -15,7 +15,7 @@ def rules(lowering: str) -> Rules:
             return verdict
         return verdict._replace(run=partial(verdict.run, lowering=lowering))
 
-    table = pooling.RULES | convolution.RULES | resizing.RULES | channel_sums.RULES
+    table = pooling.RULES | convolution.RULES | resizing.RULES
     return {name: partial(lowered, rule) for name, rule in table.items()}
 
 

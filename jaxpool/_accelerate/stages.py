@@ -8,6 +8,7 @@ import jax
 
 from jaxpool._accelerate.programs import Programs
 from jaxpool._accelerate.rules import rewriter
+from jaxpool._fusion import fused
 from jaxpool._jax import cuda_graphs
 from jaxpool._jax.top_level import is_top_level
 
@@ -19,7 +20,7 @@ def traced_call(programs: Programs, args: Any, kwargs: Any) -> Any:
 
     @functools.wraps(programs.fn, updated=())
     def accelerated(*args: Any, **kwargs: Any) -> Any:
-        return rewriter(programs.lowering).call(lambda: programs.fn(*args, **kwargs))
+        return fused(lambda: rewriter(programs.lowering).call(lambda: programs.fn(*args, **kwargs)))
 
     keywords = programs.options.keywords
     keywords = cuda_graphs.requested(keywords) if is_top_level() else keywords

@@ -15,7 +15,7 @@ from jaxpool._plan.grids import TAPS, Grid
 from jaxpool._plan.kinds import Kind
 from jaxpool._plan.median import Median
 from jaxpool._plan.patches import Patches
-from jaxpool._plan.plans import Collapse, Convolution, Pool, Rows
+from jaxpool._plan.plans import Convolution, Pool, Rows
 from jaxpool._plan.resizing import Resize
 from jaxpool._plan.roles import shapes_by_role
 from jaxpool._plan.sizes import Shape, Size
@@ -150,8 +150,6 @@ def users_scope(node: Node) -> str:
 def _name(form: Kind, plan: Any) -> str:
     if isinstance(plan, Rows):
         return "adaptive bins"
-    if isinstance(plan, Collapse):
-        return "channel sum" * plan.of_products
     if isinstance(plan, Edges):
         modes = " and ".join(dict.fromkeys(frame.mode for frame in plan.frames))
         return f"{modes} padding" + " gradient" * plan.transposed

@@ -45,6 +45,12 @@ def register(target: str, handler: Any, platform: str) -> None:
     jax.ffi.register_ffi_target(target, jax.ffi.pycapsule(handler), platform=platform)
 
 
-def call(target: str, results: Any, arrays: Sequence[Array], attributes: Mapping[str, Any]) -> Any:
-    run: Callable[..., Any] = jax.ffi.ffi_call(target, results)
+def call(
+    target: str,
+    results: Any,
+    arrays: Sequence[Array],
+    attributes: Mapping[str, Any],
+    aliases: dict[int, int] | None = None,
+) -> Any:
+    run: Callable[..., Any] = jax.ffi.ffi_call(target, results, input_output_aliases=aliases)
     return run(*arrays, **attributes)

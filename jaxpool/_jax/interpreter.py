@@ -47,6 +47,14 @@ def in_place_of(*equations: Any) -> Iterator[None]:
             yield
 
 
+def rebind(equation: Any, arrays: Sequence[Any], params: Any = None) -> Sequence[Any]:
+    primitive = equation.primitive
+    bound = primitive.get_bind_params(dict(equation.params) if params is None else params)
+    functions, params = ((), bound) if isinstance(bound, dict) else bound
+    results = primitive.bind(*functions, *arrays, **params)
+    return results if primitive.multiple_results else [results]
+
+
 class Interpreter(abc.ABC):
     def __init__(self) -> None:
         self._retraced: dict[Any, Any] = {}
@@ -82,10 +90,7 @@ class Interpreter(abc.ABC):
             if "check_rep" in params:
                 # Old JAX's `shard_map` has checked this body, and would refuse a new constant.
                 params["check_rep"] = False
-        bound = primitive.get_bind_params(params)
-        functions, params = ((), bound) if isinstance(bound, dict) else bound
-        results = primitive.bind(*functions, *arrays, **params)
-        return results if primitive.multiple_results else [results]
+        return rebind(equation, arrays, params)
 
     def _high_level(self, primitive: Any) -> Any:
         params = dict(primitive.params)

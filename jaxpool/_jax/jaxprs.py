@@ -6,6 +6,8 @@ from typing import Any
 import jax
 from jax.extend.core import ClosedJaxpr, Jaxpr, Literal
 
+REGION = "jaxpool_region"
+
 
 def opened(jaxpr: Any) -> Any:
     return getattr(jaxpr, "jaxpr", jaxpr)
@@ -62,6 +64,11 @@ def equations(jaxpr: Any) -> Iterator[Any]:
         yield equation
         for inner in inner_jaxprs(equation):
             yield from equations(inner)
+
+
+def holds_a_region(equation: Any) -> bool:
+    steps = (step for body in inner_jaxprs(equation) for step in equations(body))
+    return any(step.primitive.name == REGION for step in steps)
 
 
 def scan_length(equation: Any) -> Any:

@@ -14,6 +14,11 @@ from jaxpool._plan.sizes import Shape
 Spec: TypeAlias = tuple[Any, ...]
 """For each axis of an array, the explicit mesh axes that it is split over, or None."""
 
+PLACING = ("sharding_constraint", "device_put", "mesh_cast", "reshard", "layout_constraint")
+"""Primitives that JAX looks for in a program, to learn where it runs."""
+VARYING = ("pvary", "pbroadcast")
+"""Primitives that only change which mesh axes a type varies over."""
+
 _SHARDING_IN_TYPES = hasattr(jax, "typeof")
 
 

@@ -101,11 +101,7 @@ class PlannedPrimitive:
         return results
 
     def _lower(self, context: Any, *values: Any, plan: object, lowering: str) -> Any:
-        # One rule for all platforms: JAX refuses a rule for a plugin that is not installed.
-        platforms = context.platforms or context.module_context.platforms
-        exporting = context.module_context.lowering_parameters.for_export
-        devices = meshes.automatic_devices(context)
-        target = Target.of(platforms, devices, exporting, _has_convolved(context))
+        target = target_of(context)
         _OBSERVER.get()(self._kind, plan, target, meshes.is_per_device(context))
 
         def run(*arrays: Array) -> list[Array]:
@@ -123,6 +119,15 @@ class PlannedPrimitive:
         # A kernel's result does not say that it varies, so it could not share a `cond` otherwise.
         blocks = context.replace(avals_in=tuple(map(meshes.unvarying, context.avals_in)))
         return mlir.lower_fun(placed, multiple_results=True)(blocks, *values)
+
+
+def target_of(context: Any) -> Target:
+    # One rule serves all platforms: JAX refuses a rule for a plugin that is not installed.
+    platforms = context.platforms or context.module_context.platforms
+    exporting = context.module_context.lowering_parameters.for_export
+    return Target.of(
+        platforms, meshes.automatic_devices(context), exporting, _has_convolved(context)
+    )
 
 
 def _has_convolved(context: Any) -> bool:

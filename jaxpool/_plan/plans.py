@@ -87,10 +87,6 @@ class Slots:
 
 @dataclass(frozen=True, slots=True)
 class Collapse:
-    """A sum over the axes at `positions`, which are kept with size 1.
-
-    In a sum `of_products`, the terms are computed for it alone, and need never be stored.
-    """
+    """A sum over the axes at `positions`, which are kept with size 1."""
 
     positions: tuple[int, ...]
-    of_products: bool = False

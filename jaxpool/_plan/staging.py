@@ -15,8 +15,6 @@ ROUTED_TAPS = 49
 """Up to this many taps, a gradient from indices is routed by tap number and needs no scatter."""
 SPELLED_TAPS = 49
 """Up to this many taps, a median and its derivative are spelled out tap by tap."""
-CHANNEL_SUM_TERMS = 2**15
-"""A sum for each channel with fewer terms in all is left as it is: they stay in cache."""
 
 
 def tap_dtype(plan: Pool) -> str:

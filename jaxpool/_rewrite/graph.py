@@ -74,7 +74,7 @@ Inlines: TypeAlias = Callable[[Node], bool]
 
 
 class Graph:
-    """One level of a program. Its `inputs` start with the constants."""
+    """One level of a program. Its `inputs` start with the constants. Regions are dissolved."""
 
     def __init__(
         self, jaxpr: Any, parent: Node | None = None, inlines: Inlines | None = None
@@ -95,7 +95,7 @@ class Graph:
 
         for equation in jaxpr.eqns:
             node = Node(equation, read(equation.invars), [], parent)
-            if self._inlines and self._inlines(node):
+            if node.name == jaxprs.REGION or (self._inlines and self._inlines(node)):
                 closed = next(jaxprs.inner_jaxprs(equation))
                 body = jaxprs.opened(closed)
                 known = zip(body.constvars, getattr(closed, "consts", ()))

@@ -52,7 +52,7 @@ class Rewriter(Interpreter):
     def may_change(self, equation: Any) -> bool:
         bodies = jaxprs.inner_jaxprs(equation)
         nodes = (node for body in bodies for node in walk(body, None, self._inlines))
-        has_rule = jaxprs.name_of(equation) in self._rules
+        has_rule = jaxprs.name_of(equation) in self._rules or jaxprs.holds_a_region(equation)
         return has_rule or any(self._verdict(node) is not None for node in nodes)
 
     def _needed(self, graph: Graph) -> list[tuple[Node, Replacement | None]]:

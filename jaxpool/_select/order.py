@@ -33,7 +33,7 @@ from jaxpool._backends.xla.convolution import (
     subpixel,
 )
 from jaxpool._backends.xla.median import counting, network, sorting
-from jaxpool._backends.xla.movement import copy_edges, copy_rows, elementwise, scatter_gather, sums
+from jaxpool._backends.xla.movement import copy_edges, copy_rows, elementwise, scatter_gather
 from jaxpool._backends.xla.partitioner import convolution as partitioner
 from jaxpool._backends.xla.patches import folding, unfolding
 from jaxpool._backends.xla.pooling import gradients, means, reduce_window, slices, winners
@@ -90,6 +90,6 @@ ORDER = {
     # Moving data
     **_tried(APPLE, apple_rows.METHOD),
     **_tried(ALL, *copy_rows.METHODS, copy_edges.BY_SELECTS),
-    **_tried(CPU, copy_edges.BY_TABLE, sums.IN_BLOCKS),
-    **_tried(ALL, *copy_edges.METHODS, *scatter_gather.METHODS, sums.PLAIN, *elementwise.METHODS),
+    **_tried(CPU, copy_edges.BY_TABLE),
+    **_tried(ALL, *copy_edges.METHODS, *scatter_gather.METHODS, *elementwise.METHODS),
 }

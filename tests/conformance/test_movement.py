@@ -29,13 +29,13 @@ def round_weights(weights, lowering):
     return [round_to_half(weights, lowering)]
 
 
-def add_products(x, lowering):
-    return [collapse(x, Collapse((-3, -1), of_products=True), lowering)]
+def add_up(x, lowering):
+    return [collapse(x, Collapse((-3, -1)), lowering)]
 
 
 CASES = {
-    "sums of products": (
-        add_products,
+    "sums": (
+        add_up,
         [np.arange(24, dtype=np.float32).reshape(3, 2, 4)],
         [[[[114], [162]]]],
     ),

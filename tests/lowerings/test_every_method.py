@@ -12,7 +12,6 @@ import pytest
 from jaxpool._backends.cpu import convolution, pooling, sampling
 from jaxpool._backends.cpu import library as cpu
 from jaxpool._backends.xla import partitioner
-from jaxpool._backends.xla.movement import sums
 from jaxpool._jax import jaxprs
 from jaxpool._jax.primitive import kind_of
 from jaxpool._plan.target import Target
@@ -109,7 +108,6 @@ def methods_for(kind, plan, equation, devices):
 
 
 def test_every_method_is_reached(monkeypatch):
-    monkeypatch.setattr(sums, "FUSES_INTO_SUMS", True)
     monkeypatch.setattr(partitioner, "ADDS_REPLICAS", False)
     reached = {
         (method, kind)

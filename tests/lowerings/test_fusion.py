@@ -8,7 +8,6 @@ import numpy as np
 import pytest
 
 import jaxpool as jp
-from jaxpool._backends.xla.movement import sums
 from jaxpool._primitives.rounding import round_to_half
 from tests.scale.collectives import collectives
 from tests.scale.meshes import mesh_of, split
@@ -82,16 +81,6 @@ def test_rounding_to_float16_survives_compilation():
     # Only CUDA's compiler deletes the casts, so elsewhere the program that it gets must do.
     (barrier,) = named("optimization_barrier", rounding, IMAGE, platform="cuda")
     assert barrier.element_type() == "f16"
-
-
-@on_cpu
-@pytest.mark.skipif(not sums.FUSES_INTO_SUMS, reason="older XLA stores them in any form")
-def test_a_sum_for_each_channel_does_not_store_its_terms():
-    def covariance(x, y, mean):
-        return ((x - mean) * y).sum((0, 1, 2))
-
-    mean = np.zeros(IMAGE.shape[-1], np.float32)
-    assert temporary_elements(jp.accelerate(covariance), IMAGE, IMAGE, mean) < IMAGE.size / 4
 
 
 @on_cpu

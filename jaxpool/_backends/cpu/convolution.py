@@ -151,6 +151,18 @@ WITHIN_SEGMENTS = Method(
     Need(lambda p: not p.given.mapped, "kernels or ids are mapped"),
     Need(lambda p: p.operands[2].dtype.itemsize <= 4, "it takes ids of up to 32 bits"),
 )
+_GROUPED = _method(
+    "small-group kernel", "each group fits a vector", _in_small_groups, _SMALL_GROUPS
+)
+_WINOGRAD = _method(
+    "Winograd kernel",
+    "it needs a quarter of the products",
+    _by("winograd"),
+    *(_THREE_BY_THREE, *FAST_TRANSFORMS, _PAYS),
+)
+_DIRECT = _method(
+    "direct kernel", "matrix products on blocks that stay in cache", _by("direct"), _REUSES_WEIGHTS
+)
 METHODS = (
     _method(
         "filter kernel",
@@ -158,7 +170,7 @@ METHODS = (
         _by("filter", planes=True),
         _FEW_CHANNELS,
     ),
-    _method("small-group kernel", "each group fits a vector", _in_small_groups, _SMALL_GROUPS),
+    _GROUPED,
     _method(
         "pointwise kernel",
         "each image is a matrix already",
@@ -179,16 +191,8 @@ METHODS = (
         _FEW_OUTPUTS,
         kinds=(Kind.CONV, Kind.KERNEL_GRADIENT),
     ),
-    _method(
-        "Winograd kernel",
-        "it needs a quarter of the products",
-        _by("winograd"),
-        *(_THREE_BY_THREE, *FAST_TRANSFORMS, _PAYS),
-    ),
-    _method(
-        "direct kernel",
-        "matrix products on blocks that stay in cache",
-        _by("direct"),
-        _REUSES_WEIGHTS,
-    ),
+    _WINOGRAD,
+    _DIRECT,
 )
+WITH_EPILOGUES = {_GROUPED: "small_groups", _WINOGRAD: "winograd", _DIRECT: "direct"}
+"""The methods whose algorithms run a pass on each finished tile."""

@@ -8,6 +8,7 @@ import math
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import partial
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -21,7 +22,7 @@ from jaxpool._backends.xla.convolution import conv_general
 from jaxpool._plan.kinds import Kind
 from jaxpool._plan.plans import Convolution
 from jaxpool._plan.roles import ROLES, shapes_by_role
-from jaxpool._plan.sizes import with_sizes
+from jaxpool._plan.sizes import Shape, with_sizes
 from jaxpool._plan.stages import reversed_axis
 
 
@@ -88,23 +89,30 @@ def _call(
         axes = tuple(replace(axis, position=axis.position + 1) for axis in plan.axes)
         plan = replace(plan, axes=axes, channel_position=-len(axes) - 1)
     shapes = shapes_by_role(kind, a.shape, b.shape, plan)
-    *_, inputs, outputs = shapes["kernel"]
     result: Array = library.call(
         "convolve",
         jax.ShapeDtypeStruct(shapes[ROLES[kind][2]], a.dtype),
         a,
         b,
         *ids,
+        **attributes(kind, plan, a.shape[0], shapes["kernel"], algorithm) | {"planes": planes},
+    )
+    return result
+
+
+def attributes(
+    kind: Kind, plan: Convolution, batch: int, kernel: Shape, algorithm: str
+) -> dict[str, Any]:
+    return dict(
         kind=kind.value,
         algorithm=algorithm,
         axes=library.geometry(plan.axes),
-        batch=a.shape[0],
+        batch=batch,
         groups=plan.groups,
-        inputs=inputs,
-        outputs=outputs // plan.groups,
-        planes=planes,
+        inputs=kernel[-2],
+        outputs=kernel[-1] // plan.groups,
+        planes=False,
     )
-    return result
 
 
 def swapped(x: Array, cut: int) -> Array:

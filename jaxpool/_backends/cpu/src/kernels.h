@@ -1,6 +1,7 @@
 // The kernels, on plain pointers. They know nothing of XLA, and check nothing.
 #pragma once
 
+#include "passes/pass.h"
 #include "runtime/geometry.h"
 #include "runtime/workers.h"
 
@@ -31,9 +32,11 @@ void scatter_to_winners(const Workers&, const Pooling&, const float* gradient, c
 
 // `inputs` and `outputs` count one group's channels. Weights are (taps, inputs, groups * outputs).
 // With `segments`, an id for each position, a tap with another id than its output's is padding.
+// An `epilogue` runs on the result of `convolve`, which has its channels last.
 struct Convolution : Images {
   Index groups, inputs, outputs;
   const int32_t* segments = nullptr;
+  Pass* epilogue = nullptr;
 
   Index weights() const { return product(axes, &Axis::window) * inputs * groups * outputs; }
   double products() const { return double(batch) * product(axes, &Axis::outputs) * weights(); }
@@ -51,6 +54,8 @@ struct Algorithm {
                    const float* weights, float* to);
   void (*weight_gradient)(const Workers&, const Convolution&, const float* input,
                           const float* gradient, float* weights);
+  // Whether its jobs run the epilogue on their results while those are in cache.
+  bool runs_epilogue = false;
 };
 
 // Groups that fit a vector. They may be planes if they are depthwise.
@@ -66,7 +71,7 @@ extern const Algorithm kScattering;
 // 3x3 windows at stride 1, with a quarter of the products.
 extern const Algorithm kWinograd;
 
-// An algorithm's forms, which here heed segments too.
+// An algorithm's forms, which here heed segments and the epilogue too.
 bool takes_segments(const Convolution&);
 void convolve(const Workers&, const Algorithm&, const Convolution&, Direction, const float* from,
               const float* weights, float* to);

@@ -1,4 +1,4 @@
-"""Adding, dividing, storing, and rounding to float16 and back."""
+"""Adding, summing, dividing, storing, and rounding to float16 and back."""
 
 from dataclasses import replace
 
@@ -6,9 +6,10 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
+from jaxpool._arrays.dtypes import widened
 from jaxpool._backends.method import Method, Need, Problem
 from jaxpool._backends.xla.fusion import stored
-from jaxpool._backends.xla.reducing import mean
+from jaxpool._backends.xla.reducing import mean, reduce
 from jaxpool._plan.kinds import Kind
 
 
@@ -21,6 +22,10 @@ def _across_barrier(_: Problem, x: Array) -> Array:
 def across_magnitude(x: Array) -> Array:
     """Apple's plugins must not get a barrier, and their form may be exported for CUDA too."""
     return jnp.abs(x.astype(np.float16)).astype(x.dtype) * jnp.sign(x)
+
+
+def _collapse(p: Problem, x: Array) -> Array:
+    return reduce(widened(x), p.plan.positions, "sum", p.flags).astype(x.dtype)
 
 
 def _mean(p: Problem, sums: Array, counts: Array) -> Array:
@@ -39,6 +44,7 @@ _ROUND = Kind.ROUND_TO_HALF
 _BARRIERS = Need(lambda p: p.target.family != "apple", "Apple's plugins mishandle barriers")
 METHODS = (
     Method("add", "elementwise", lambda _, a, b: jnp.add(a, b), Kind.ADD_BROADCAST),
+    Method("reduce", "a sum over whole axes", _collapse, Kind.COLLAPSE),
     Method("divide", "elementwise", _mean, Kind.MEAN),
     Method("merged slices", "the parts of a window merge without loss", _store, Kind.STORE),
     Method("casts around a barrier", "XLA would delete them", _across_barrier, _ROUND, _BARRIERS),

@@ -6,6 +6,7 @@
 #include "conv/im2col.h"
 #include "conv/weights.h"
 #include "kernels.h"
+#include "passes/epilogue.h"
 
 namespace jaxpool {
 namespace {
@@ -106,8 +107,10 @@ class PackedWeights {
 // are packed for each block, which must be large to repay that.
 constexpr Index kSmallBlock = 24, kLargeBlock = 240;
 
-void convolve_targets(const PhaseGrid& grid, Index groups, const Weights& w, Columns columns,
-                      Range targets, const float* from, Output to) {
+void convolve_targets(const Convolution& c, const PhaseGrid& grid, const Weights& w,
+                      Columns columns, Range targets, const float* from, Output to) {
+  const Index groups = c.groups;
+  Epilogue epilogue(c.epilogue);
   const PackedWeights packed(grid, w, columns);
   Im2col im2col(grid, groups, w.from, groups * w.to);
   const Index blocks = ceil_div(targets.size(), packed.are_resident() ? kSmallBlock : kLargeBlock);
@@ -128,7 +131,12 @@ void convolve_targets(const PhaseGrid& grid, Index groups, const Weights& w, Col
         }
       }
     }
+    if (!epilogue) continue;
+    const Range own{columns.groups.begin * w.to + packed.panels[columns.panels.begin].begin,
+                    (columns.groups.end - 1) * w.to + packed.panels[columns.panels.end - 1].end};
+    im2col.for_each_run([&](Range pixels) { epilogue.run(pixels, own); });
   }
+  epilogue.finish();
 }
 
 void convolve(const Workers& all, const Convolution& c, Direction direction, const float* from,
@@ -146,7 +154,7 @@ void convolve(const Workers& all, const Convolution& c, Direction direction, con
     const PhaseGrid grid(maps, c.batch, job / shares.count() % grids, c.segments);
     const Range targets = share(grid.size(), parts, job / shares.count() / grids, kRowUnit);
     if (targets.size() > 0)
-      convolve_targets(grid, c.groups, w, shares[job % shares.count()], targets, from, {to});
+      convolve_targets(c, grid, w, shares[job % shares.count()], targets, from, {to});
   });
 }
 
@@ -220,6 +228,7 @@ void weight_gradient(const Workers& all, const Convolution& c, const float* inpu
 
 }  // namespace
 
-const Algorithm kDirect{[](const Convolution& c) { return !c.planes; }, convolve, weight_gradient};
+const Algorithm kDirect{[](const Convolution& c) { return !c.planes; }, convolve, weight_gradient,
+                        true};
 
 }  // namespace jaxpool

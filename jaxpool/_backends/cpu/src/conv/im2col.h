@@ -46,6 +46,14 @@ class Im2col {
   // Where the chosen targets lie in an array of them.
   Output targets(Output array) const;
 
+  // Calls `job` with the chosen targets, in runs of neighbouring pixels.
+  template <class Job>
+  void for_each_run(Job&& job) const {
+    if (is_in_order_) return job(targets_);
+    for (Index offset : target_offsets_)
+      job(Range{offset / target_channels_, offset / target_channels_ + 1});
+  }
+
   // With a vector to spare.
   static Index row_step(Index depth) { return odd_lines(depth + kLanes - 1); }
 

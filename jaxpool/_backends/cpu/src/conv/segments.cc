@@ -60,7 +60,11 @@ bool takes_segments(const Convolution& c) {
 
 void convolve(const Workers& all, const Algorithm& algorithm, const Convolution& c,
               Direction direction, const float* from, const float* weights, float* to) {
-  if (!c.segments) return algorithm.convolve(all, c, direction, from, weights, to);
+  if (!c.segments) {
+    algorithm.convolve(all, c, direction, from, weights, to);
+    if (c.epilogue) algorithm.runs_epilogue ? c.epilogue->finish() : c.epilogue->run(all);
+    return;
+  }
   const auto runs = &algorithm == &kDirect ? std::vector<Range>() : runs_of(c);
   if (runs.empty()) return kDirect.convolve(all, c, direction, from, weights, to);
   const bool forward = direction == Direction::kForward;

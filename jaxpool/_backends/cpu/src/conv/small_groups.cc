@@ -5,6 +5,7 @@
 
 #include "gemm/output.h"
 #include "kernels.h"
+#include "passes/epilogue.h"
 #include "pool/planes.h"
 #include "pool/strips.h"
 
@@ -195,6 +196,26 @@ void swap_channels(const Convolution& c, Index taps, const float* weights, float
   }
 }
 
+// Calls `job` with runs of stretches, which are short enough to be in cache for an epilogue.
+template <class Job>
+void for_stretches(const Workers& workers, const Convolution& c, const ImageMap& maps, Job&& job) {
+  constexpr Index kCached = 8192;
+  workers.run_ranges(count_stretches(maps, c.batch), [&](Range all) {
+    if (!c.epilogue) return job(all);
+    Epilogue epilogue(c.epilogue);
+    const Index channels = c.epilogue->columns;
+    const Index runs =
+        std::min(all.size(), ceil_div(targets_of(maps, all).size() * channels, kCached));
+    for (Index n = 0; n < runs; ++n) {
+      const Range some = share(all.size(), runs, n),
+                  own{all.begin + some.begin, all.begin + some.end};
+      job(own);
+      epilogue.run(targets_of(maps, own), {0, channels});
+    }
+    epilogue.finish();
+  });
+}
+
 bool accepts(const Convolution& c) {
   return std::max(c.inputs, c.outputs) <= (c.planes ? 1 : kLanes);
 }
@@ -216,7 +237,7 @@ void convolve(const Workers& all, const Convolution& c, Direction direction, con
   const ImageMap maps(c.axes, direction);
   if (direction == Direction::kBackward && c.inputs == 1 && c.outputs > 1) {
     const Grouping g(c.groups, c.outputs, 1, c.groups);
-    return workers.run_ranges(count_stretches(maps, c.batch), [&](Range stretches) {
+    return for_stretches(workers, c, maps, [&](Range stretches) {
       reduce_windows(GroupSums{g, from, weights, to}, {maps, stretches}, g.spacing());
     });
   }
@@ -225,7 +246,7 @@ void convolve(const Workers& all, const Convolution& c, Direction direction, con
   if (swaps) swap_channels(c, maps.taps(), weights, swapped.data());
   const Grouping g = swaps ? Grouping(c.groups, c.outputs, c.inputs, c.groups * c.inputs)
                            : Grouping(c.groups, c.inputs, c.outputs, c.groups * c.outputs);
-  workers.run_ranges(count_stretches(maps, c.batch), [&](Range stretches) {
+  for_stretches(workers, c, maps, [&](Range stretches) {
     convolve_strips(g, {maps, stretches}, from, swaps ? swapped.data() : weights, to);
   });
 }
@@ -262,6 +283,6 @@ void weight_gradient(const Workers& all, const Convolution& c, const float* inpu
 
 }  // namespace
 
-const Algorithm kSmallGroups{accepts, convolve, weight_gradient};
+const Algorithm kSmallGroups{accepts, convolve, weight_gradient, true};
 
 }  // namespace jaxpool

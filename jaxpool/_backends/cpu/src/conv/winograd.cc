@@ -10,7 +10,7 @@
 #include "conv/winograd_checks.h"
 #include "conv/winograd_transforms.h"
 #include "kernels.h"
-#include "runtime/workers.h"
+#include "passes/epilogue.h"
 
 namespace jaxpool {
 namespace {
@@ -150,7 +150,7 @@ using TileLists = std::vector<std::vector<Index>>;
 // Says whether all results are finite.
 template <class Scheme>
 bool convolve_tiles(const Workers& workers, const TileGrid& grid, const TileLists& lists,
-                    const PackedTaps<Scheme>& weights, const float* from, float* to) {
+                    const PackedTaps<Scheme>& weights, const float* from, float* to, Pass* pass) {
   const PanelSplit& panels = weights.panels;
   const Index groups = lists.size(), depth = weights.sources;
   Index blocks = 1;
@@ -184,6 +184,12 @@ bool convolve_tiles(const Workers& workers, const TileGrid& grid, const TileList
           finite = false;
       }
     }
+    if (!pass) return;
+    const Index first = group * panels.columns;
+    const Range own{first + panels[some.begin].begin, first + panels[some.end - 1].end};
+    Epilogue epilogue(pass);
+    grid.for_each_run(tiles, count, [&](Range pixels) { epilogue.run(pixels, own); });
+    epilogue.finish();
   });
   return finite;
 }
@@ -215,11 +221,11 @@ bool convolve_if_accurate(const Workers& workers, const Convolution& c, Directio
       inaccurate += others[group].size();
     }
     if (inaccurate > kMostInaccurate * c.groups * grid.count()) return false;
-    if (!convolve_tiles(workers, grid, accurate, packed, from, to)) return false;
+    if (!convolve_tiles(workers, grid, accurate, packed, from, to, c.epilogue)) return false;
   }
   if (inaccurate > 0) {
     const PackedTaps<Untransformed> packed(workers, w, grid, c.groups);
-    convolve_tiles(workers, grid, others, packed, from, to);
+    convolve_tiles(workers, grid, others, packed, from, to, c.epilogue);
   }
   return true;
 }
@@ -227,8 +233,9 @@ bool convolve_if_accurate(const Workers& workers, const Convolution& c, Directio
 void convolve(const Workers& all, const Convolution& c, Direction direction, const float* from,
               const float* weights, float* to) {
   const Workers workers = all.sized_for(c.products() / kLanes / 2);
-  if (!convolve_if_accurate(workers, c, direction, from, weights, to))
-    kDirect.convolve(all, c, direction, from, weights, to);
+  if (convolve_if_accurate(workers, c, direction, from, weights, to)) return;
+  if (c.epilogue) c.epilogue->partials.clear();
+  kDirect.convolve(all, c, direction, from, weights, to);
 }
 
 // The gradient of the weights from channels `inputs` to `outputs` of one group, summed over
@@ -321,6 +328,6 @@ void weight_gradient(const Workers& all, const Convolution& c, const float* inpu
 
 }  // namespace
 
-const Algorithm kWinograd{accepts, convolve, weight_gradient};
+const Algorithm kWinograd{accepts, convolve, weight_gradient, true};
 
 }  // namespace jaxpool

@@ -55,6 +55,23 @@ class TileGrid {
     return square<kTile>(tile, channels, 0, 0, y_.count, x_.count);
   }
 
+  // Calls `job` with the targets of some tiles, in runs of neighbouring pixels.
+  template <class Job>
+  void for_each_run(const Index* tiles, Index count, Job&& job) const {
+    std::vector<Index> pixels;
+    for (Index t = 0; t < count; ++t) {
+      const Square<kTile> s = targets(tiles[t], 1);
+      for (int n = 0; n < kTile * kTile; ++n) {
+        if (s.holds(n / kTile, n % kTile)) pixels.push_back(s.offset(n / kTile, n % kTile));
+      }
+    }
+    std::sort(pixels.begin(), pixels.end());
+    for (size_t first = 0, n = 1; first < pixels.size(); ++n) {
+      if (n == pixels.size() || pixels[n] != pixels[n - 1] + 1)
+        job(Range{pixels[std::exchange(first, n)], pixels[n - 1] + 1});
+    }
+  }
+
  private:
   static std::vector<Index> starts(const AffineMap& map) {
     std::vector<Index> found;

@@ -20,7 +20,6 @@ struct Output {
     return offsets ? offsets[std::min(m, rows - 1)] : m * row_step;
   }
 
-  // Every algorithm stores its tiles through this, so an epilogue belongs here.
   JAXPOOL_INLINE void store(const Lanes& lanes, Index at, Floats v) const {
     lanes.store(data + at, v);
   }

@@ -16,7 +16,15 @@ Index checked_product(std::initializer_list<Index> factors) {
 
 void handle(const Call& call) {
   const std::string_view name = call.text("handler");
-  if (name == "convolve") return handle_convolve(call);
+  for (const Array& result : call.results) {
+    if (result.type == Type::kFloat) prefer_huge_pages(result.data({result.size}), result.size);
+  }
+  if (name == "convolve") return handle_convolve(call, nullptr);
+  if (name == "fused_convolve") {
+    BoundPass bound(call);
+    return handle_convolve(call, &bound.pass);
+  }
+  if (name == "pass") return BoundPass(call).pass.run(call.workers);
   if (name == "pool") return handle_pool(call);
   if (name == "resize") return handle_resize(call);
   if (name == "boxes") return handle_boxes(call);

@@ -5,7 +5,7 @@
 #include <stdexcept>
 #include <string_view>
 
-#include "runtime/workers.h"
+#include "passes/pass.h"
 
 namespace jaxpool {
 
@@ -66,11 +66,22 @@ class Call {
   std::vector<Array> operands, results;
 };
 
+// The pass that a call describes.
+class BoundPass {
+ public:
+  explicit BoundPass(const Call&);
+
+  Pass pass{};
+
+ private:
+  std::vector<float> constants_;
+};
+
 // Runs the handler that the call names. Throws std::invalid_argument and std::bad_alloc.
 void handle(const Call&);
 
 void handle_pool(const Call&);
-void handle_convolve(const Call&);
+void handle_convolve(const Call&, Pass* epilogue);
 void handle_resize(const Call&);
 void handle_boxes(const Call&);
 void handle_grid(const Call&);

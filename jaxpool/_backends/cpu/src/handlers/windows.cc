@@ -67,15 +67,16 @@ void handle_pool(const Call& call) {
   sum_windows(call.workers, p, backward ? Direction::kBackward : Direction::kForward, from, to);
 }
 
-void handle_convolve(const Call& call) {
+void handle_convolve(const Call& call, Pass* epilogue) {
   const Index groups = call.number("groups"), inputs = call.number("inputs"),
               outputs = call.number("outputs");
   Convolution c{read_images(call, checked_product({groups, std::max(inputs, outputs)})), groups,
                 inputs, outputs};
   const Algorithm* algorithm = &algorithm_named(call.text("algorithm"));
   require(algorithm->accepts(c), "the algorithm does not take this convolution");
-  const bool has_segments = call.operands.size() == 3;
-  call.expect_arrays(2 + has_segments, 1);
+  const bool has_segments = !epilogue && call.operands.size() == 3;
+  if (!epilogue) call.expect_arrays(2 + has_segments, 1);
+  require(call.operands.size() >= 2 && !call.results.empty(), "wrong number of arrays");
   if (has_segments) {
     require(takes_segments(c), "segments need one axis that keeps its size");
     c.segments = call.operands[2].data<int32_t>({c.batch, c.axes[2].size});
@@ -91,6 +92,12 @@ void handle_convolve(const Call& call) {
   };
   const Array &a = call.operands[0], &b = call.operands[1], &result = call.results[0];
   const std::string_view kind = call.text("kind");
+  if ((c.epilogue = epilogue)) {
+    const Index channels = groups * (kind == "conv" ? outputs : inputs);
+    require(!c.planes && kind != "conv_kernel_gradient" && epilogue->columns == channels &&
+                epilogue->size() == result.size,
+            "the epilogue does not suit the result");
+  }
   if (kind == "conv") {
     convolve(call.workers, *algorithm, c, Direction::kForward, input(a), weights(b),
              output(result));

@@ -17,6 +17,13 @@ Index count_stretches(const ImageMap& maps, Index batch) {
   return batch * maps.z.targets * maps.y.targets * stretches_per_row(maps);
 }
 
+Range targets_of(const ImageMap& maps, Range stretches) {
+  auto first = [&, per_row = stretches_per_row(maps)](Index n) {
+    return n / per_row * maps.x.targets + n % per_row * kStretch * maps.x.phases();
+  };
+  return {first(stretches.begin), first(stretches.end)};
+}
+
 Strips::Strips(const Sweep& sweep, StripShape shape, Spacing spacing, Index vectors)
     : maps_(sweep.maps),
       stretches_(sweep.stretches),

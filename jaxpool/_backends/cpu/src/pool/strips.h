@@ -14,6 +14,9 @@ namespace jaxpool {
 // shared among threads too.
 Index count_stretches(const ImageMap&, Index batch);
 
+// The pixels of those stretches.
+Range targets_of(const ImageMap&, Range stretches);
+
 // The stretches that one job computes.
 struct Sweep {
   const ImageMap& maps;

@@ -1,5 +1,7 @@
 #include "runtime/workers.h"
 
+#include <sys/mman.h>
+
 #include <atomic>
 #include <cfenv>
 #include <new>
@@ -89,6 +91,7 @@ Scratch::Scratch(Index floats) {
   if (block_.size < floats) {
     block_.floats.reset(static_cast<float*>(operator new(floats * sizeof(float), kAlignment)));
     block_.size = floats;
+    prefer_huge_pages(data(), floats);
   }
   ++depth;
 }
@@ -97,6 +100,17 @@ Scratch::~Scratch() {
   if (--depth < kept_blocks.size() && block_.size <= kLargestKeptBlock) {
     kept_blocks[depth] = std::move(block_);
   }
+}
+
+void prefer_huge_pages([[maybe_unused]] float* array, [[maybe_unused]] Index floats) {
+#if defined(MADV_HUGEPAGE)
+  constexpr uintptr_t kHugePage = 2 << 20;
+  if (floats * sizeof(float) < kHugePage / 2) return;
+  // Outward, since the neighbours are other temporaries. Advice changes no contents.
+  const uintptr_t begin = uintptr_t(array) & -kHugePage;
+  const uintptr_t end = (uintptr_t(array + floats) + kHugePage - 1) & -kHugePage;
+  madvise(reinterpret_cast<void*>(begin), end - begin, MADV_HUGEPAGE);
+#endif
 }
 
 void add_to(float* sums, const float* terms, Index count) {

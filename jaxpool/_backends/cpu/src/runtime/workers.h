@@ -64,6 +64,9 @@ class Scratch {
   Block block_;
 };
 
+// XLA maps its large buffers anew for each run, and small pages take long to fault in.
+void prefer_huge_pages(float* array, Index floats);
+
 void add_to(float* sums, const float* terms, Index count);
 
 // An array that is the sum of `parts` arrays, which are added in one order whoever filled them.

@@ -1,0 +1,63 @@
+"""Fused passes by the C++ kernels, alone or as the epilogue of a convolution."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import jax
+import numpy as np
+from jax import Array
+
+from jaxpool._backends.convolution import ConvProblem
+from jaxpool._backends.cpu import convolution_calls, library
+from jaxpool._plan.passes import Extent, Role
+
+OPERATIONS = (
+    *("load", "store", "add", "sub", "sub from", "mul", "div", "div into", "max", "min"),
+    *("lt", "le", "gt", "ge", "eq", "ne", "select"),
+    *("neg", "abs", "sqrt", "exp", "expm1", "log", "log1p", "tanh", "logistic", "erf", "erfc"),
+)
+
+
+@dataclass
+class Program:
+    """A slot has a role and a number: of an operand, from -1 down of a result, or a constant's bits.
+
+    An instruction is an operation and two slots. `aliases` are the results that overwrite operands.
+    """
+
+    slots: list[tuple[Role, int]] = field(default_factory=list)
+    instructions: list[tuple[str, int, int]] = field(default_factory=list)
+    aliases: dict[int, int] = field(default_factory=dict)
+
+
+def run(
+    program: Program, extent: Extent, operands: Sequence[Array], conv: Any = None
+) -> Sequence[Array]:
+    """`conv` is a problem and its algorithm. It takes the first operands, and the first result."""
+    blocks, rows, columns = extent
+    sizes = {Role.COLUMN_SUM: blocks * columns, Role.ROW_SUM: blocks * rows}
+    results = {
+        n: sizes.get(role, math.prod(extent))
+        for role, n in program.slots
+        if n < 0 and role != Role.CONSTANT
+    }
+    types = [jax.ShapeDtypeStruct((results[n],), np.float32) for n in sorted(results, reverse=True)]
+    outputs: Sequence[Array] = library.call(
+        "fused_convolve" if conv else "pass",
+        types,
+        *operands,
+        aliases=program.aliases,
+        extent=extent,
+        slots=program.slots,
+        program=[(OPERATIONS.index(name), *slots) for name, *slots in program.instructions],
+        **(_describe(*conv, extent) if conv else {}),
+    )
+    return outputs
+
+
+def _describe(p: ConvProblem, algorithm: str, extent: Extent) -> dict[str, Any]:
+    pixels = math.prod(p.layout.shapes[p.result_role][1:-1])
+    batch = extent.blocks * extent.rows // pixels
+    return convolution_calls.attributes(p.kind, p.plan, batch, p.layout.shapes["kernel"], algorithm)

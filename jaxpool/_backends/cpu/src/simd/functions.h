@@ -1,0 +1,91 @@
+// Elementary functions, within a few units in the last place. NaN gives NaN.
+#pragma once
+
+#include <cmath>
+
+#include "simd/simd.h"
+
+namespace jaxpool {
+
+// The coefficients start with the constant.
+template <size_t N>
+JAXPOOL_INLINE Floats polynomial(Floats x, const float (&coefficients)[N]) {
+  Floats sum = splat(coefficients[N - 1]);
+  unroll<N - 1>([&](auto n) JAXPOOL_INLINED { sum = sum * x + coefficients[N - 2 - n]; });
+  return sum;
+}
+
+JAXPOOL_INLINE Floats with_sign_of(Floats x, Floats positive) {
+  return Floats(Ints(positive) | (Ints(x) & INT32_MIN));
+}
+
+// exp(x) is 2^n * (1 + rest).
+struct Exponential {
+  Ints n;
+  Floats rest;
+
+  JAXPOOL_INLINE explicit Exponential(Floats x) {
+    constexpr float kRounder = 0x1.8p23f;
+    x = minimum(splat(89), maximum(splat(-104), x));
+    const Floats shifted = x * 1.44269504f + kRounder, whole = shifted - kRounder;
+    const Floats r = (x - whole * 0.693359375f) + whole * 2.12194440e-4f;
+    n = (Ints(shifted) & 0x3ff) - ((Ints(shifted) & 0x200) << 1);
+    rest =
+        r + r * r * polynomial(r, {1 / 2.f, 1 / 6.f, 1 / 24.f, 1 / 120.f, 1 / 720.f, 1 / 5040.f});
+  }
+
+  // In two steps, since 2^n may be no float.
+  JAXPOOL_INLINE Floats scaled(Floats v) const {
+    auto power = [](Ints k) JAXPOOL_INLINED { return Floats(((k + 127) & 0xff) << 23); };
+    return v * power(n >> 1) * power(n - (n >> 1));
+  }
+};
+
+JAXPOOL_INLINE Floats exp(Floats x) {
+  const Exponential e(x);
+  return e.scaled(1 + e.rest);
+}
+
+JAXPOOL_INLINE Floats expm1(Floats x) {
+  const Exponential e(x);
+  return e.n == 0 ? e.rest : e.scaled(1 + e.rest) - 1;
+}
+
+JAXPOOL_INLINE Floats tanh(Floats x) {
+  const Floats grown = expm1(2 * minimum(splat(10), magnitude(x)));
+  return with_sign_of(x, magnitude(grown / (grown + 2)));
+}
+
+// With x = 2^n * m and m near 1, log(m) is a short series in (m - 1) / (m + 1).
+JAXPOOL_INLINE Floats log(Floats x) {
+  const Ints bits = Ints(x) & INT32_MAX, steps = (bits - 0x3f3504f3) & ~0x7fffff;
+  const Floats m = Floats(bits - steps), s = (m - 1) / (m + 1);
+  const Floats result = __builtin_convertvector(steps >> 23, Floats) * 0.693147181f +
+                        s * polynomial(s * s, {2.f, 2 / 3.f, 2 / 5.f, 2 / 7.f, 2 / 9.f});
+  return x > 0 ? (x < INFINITY ? result : x) : x == 0 ? splat(-INFINITY) : splat(NAN);
+}
+
+// The quotient undoes the rounding of 1 + x.
+JAXPOOL_INLINE Floats log1p(Floats x) {
+  const Floats sum = 1 + x;
+  return (sum == 1) | (sum == INFINITY) ? x : log(sum) * (x / (sum - 1));
+}
+
+// The two polynomials are least-squares fits of the relative error.
+JAXPOOL_INLINE Floats erfc(Floats x) {
+  const Floats t = 2 / (2 + magnitude(x));
+  const Floats tail = exp(-x * x) * t *
+                      polynomial(t - 0.5f, {0.510791355f, 0.687160938f, 0.558943484f, 0.145742754f,
+                                            -0.172040566f, -0.102939888f, 0.097608219f,
+                                            0.0461661499f, -0.0687058048f, 0.0135333973f});
+  return x < 0 ? 2 - tail : tail;
+}
+
+JAXPOOL_INLINE Floats erf(Floats x) {
+  const Floats near =
+      x * polynomial(x * x, {1.12837917f, -0.376126256f, 0.112835823f, -0.0268536926f,
+                             0.00518810065f, -0.000800819734f, 7.84726573e-05f});
+  return magnitude(x) < 1 ? near : with_sign_of(x, magnitude(1 - erfc(magnitude(x))));
+}
+
+}  // namespace jaxpool

@@ -1,0 +1,92 @@
+"""A pass's terms as a program for the kernels' one accumulator."""
+
+from collections import Counter
+
+import numpy as np
+
+from jaxpool._backends.cpu.passes import Program
+from jaxpool._fusion.schedule import Pass
+from jaxpool._fusion.terms import Term
+from jaxpool._plan.passes import Role
+
+_MIRRORED = {"sub": "sub from", "div": "div into", "lt": "gt", "le": "ge", "gt": "lt", "ge": "le"}
+
+
+class Code:
+    """`operands` are the leaves that the `program` takes, and `results` the terms that it gives.
+
+    An epilogue's operands follow the convolution's two, and its first result is the convolution's.
+    """
+
+    def __init__(self, step: Pass) -> None:
+        self.program, self.operands = Program(), list[Term]()
+        self.results = [step.raw] if step.raw else []
+        self._step, self._slots = step, dict[Term, int]()
+        self._held: Term | None = None
+        self._uses = Counter([*step.results, *(a for t in step.terms for a in t.arguments)])
+        for leaf in step.leaves:
+            self._slots[leaf] = self._slot(*self._place(leaf))
+        # Nothing reads the spent leaf after the last store.
+        *others, last = sorted(
+            step.results, key=lambda t: (t.operation != "sum", step.terms.index(t))
+        )
+        for term in others:
+            self._give(term, None)
+        self._give(last, step.spent)
+
+    def _slot(self, role: Role, number: int = 0) -> int:
+        self.program.slots.append((role, number))
+        return len(self.program.slots) - 1
+
+    def _place(self, leaf: Term) -> tuple[Role, int]:
+        if leaf.operation == "constant":
+            return Role.CONSTANT, int(np.float32(leaf.number).view(np.int32))
+        if leaf is self._step.raw:
+            return Role.FULL, -1
+        self.operands.append(leaf)
+        number = len(self.operands) - 1 + 2 * bool(self._step.raw)
+        if leaf.operation != "spread":
+            return Role.FULL, number
+        if leaf.source.aval.size == 1:
+            return Role.SCALAR, number
+        return Role.PER_ROW if self._is_per_row(leaf) else Role.PER_COLUMN, number
+
+    def _is_per_row(self, term: Term) -> bool:
+        placed = self._step.extent.place(term.runs)
+        return placed is not None and placed.per_row
+
+    def _give(self, term: Term, overwritten: Term | None) -> None:
+        is_sum, role = term.operation == "sum", Role.STORED
+        if is_sum:
+            role = Role.ROW_SUM if self._is_per_row(term) else Role.COLUMN_SUM
+        self._load(term.arguments[0] if is_sum else term)
+        if overwritten and overwritten is self._step.raw:
+            self.results[0] = term
+        else:
+            if overwritten:
+                self.program.aliases[self.operands.index(overwritten)] = len(self.results)
+            self.results.append(term)
+        self._emit("store", self._slot(role, -1 - self.results.index(term)))
+
+    def _emit(self, operation: str, slot: int = 0, other: int = 0) -> None:
+        self.program.instructions.append((operation, slot, other))
+
+    def _in_a_slot(self, term: Term) -> int:
+        if term not in self._slots:
+            self._load(term, keep=True)
+        return self._slots[term]
+
+    def _load(self, term: Term, keep: bool = False) -> None:
+        if term is not self._held and term in self._slots:
+            self._emit("load", self._slots[term])
+        elif term is not self._held:
+            operation, (first, *others) = term.operation, term.arguments
+            if len(others) == 1 and first in self._slots and first is not self._held:
+                operation, first, others = _MIRRORED.get(operation, operation), others[0], [first]
+            slots = [self._in_a_slot(other) for other in others]
+            self._load(first)
+            self._emit(operation, *slots)
+        self._held = term
+        if term not in self._slots and (keep or self._uses[term] > 1):
+            self._slots[term] = self._slot(Role.TEMPORARY)
+            self._emit("store", self._slots[term])

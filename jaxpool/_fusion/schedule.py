@@ -1,0 +1,237 @@
+"""Grouping terms into passes. A term is computed anew in each pass, unless storing it saves reads."""
+
+from collections import Counter, defaultdict
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from typing import Any, TypeAlias
+
+from jaxpool._fusion import epilogues
+from jaxpool._fusion.terms import Term, Terms
+from jaxpool._plan.passes import Extent, best_extent
+from jaxpool._plan.target import Target
+from jaxpool._rewrite.graph import Graph, Node, Value
+
+_MOST_DEPTH, _MOST_TERMS, _MOST_READS = 48, 200, 4
+
+
+@dataclass(eq=False)
+class Pass:
+    """It computes `terms`, in that order, from `leaves`, and gives the `results` among them.
+
+    As an epilogue, its `conv` makes the leaf `raw`. The last result may overwrite the leaf `spent`.
+    """
+
+    results: list[Term]
+    terms: list[Term]
+    leaves: list[Term]
+    extent: Extent
+    values: dict[Value, Term] = field(default_factory=dict)
+    conv: epilogues.Convolution | None = None
+    raw: Term | None = None
+    spent: Term | None = None
+
+
+Step: TypeAlias = Node | Pass
+
+
+def schedule(graph: Graph, target: Target, shards: int = 1) -> list[Step]:
+    """A term that suits no pass, for the way in which it broadcasts, goes back to being a node."""
+    refused = set[Value]()
+    while True:
+        try:
+            return _Scheduler(graph, Terms(graph, shards, refused), target, shards).steps()
+        except _Unfit as unfit:
+            refused |= unfit.args[0]
+
+
+class _Unfit(Exception):
+    pass
+
+
+class _Scheduler:
+    """Nodes go as soon as they can, so that as many terms as possible are ready for each pass."""
+
+    def __init__(self, graph: Graph, terms: Terms, target: Target, shards: int) -> None:
+        self._terms, self._target, self._shards = terms, target, shards
+        self._place: dict[Any, int] = {node: n for n, node in enumerate(graph.nodes)}
+        self._values = defaultdict[Term, list[Value]](list)
+        for value, term in terms.of.items():
+            self._values[term].append(value)
+            self._place.setdefault(term, self._place[value.producer])
+        # Tasks are the nodes, terms and sums that the outputs need.
+        self._waiting, self._waiters = dict[Any, int](), defaultdict[Any, list[Any]](list)
+        self._roots, self._stored, self._reads = set[Term](), set[Term](), Counter[Term]()
+        self._steps = list[Step]()
+        self._ready, self._done = dict[Any, None](), set[Any]()
+        self._register(self._tasks(graph.outputs))
+
+    def _tasks(self, values: Iterable[Value]) -> list[Any]:
+        found = [self._terms.of.get(x) or x.producer for x in values]
+        self._roots.update(task for task in found if isinstance(task, Term))
+        return [task for task in found if task]
+
+    def _register(self, tasks: list[Any]) -> None:
+        while tasks:
+            if (task := tasks.pop()) in self._waiting:
+                continue
+            if isinstance(task, Node):
+                needs = self._tasks(task.inputs)
+            else:
+                needs = [*task.arguments, *self._tasks([task.source] if task.source else [])]
+                if task.depth % _MOST_DEPTH == 0 and task in self._values:
+                    self._roots.add(task)
+            self._waiting[task] = len(set(needs))
+            for need in dict.fromkeys(needs):
+                self._waiters[need].append(task)
+            tasks += needs
+
+    def steps(self) -> list[Step]:
+        self._advance([task for task, count in self._waiting.items() if not count])
+        while self._ready:
+            first = min(self._ready, key=self._place.__getitem__)
+            del self._ready[first]
+            self._start(first)
+        self._overwrite_what_is_spent()
+        return self._steps
+
+    def _advance(self, tasks: list[Any]) -> None:
+        """Takes up tasks that wait no more. A term is ready for other terms once it has its leaves."""
+        while tasks:
+            task = tasks.pop()
+            if isinstance(task, Term):
+                if task in self._roots:
+                    self._ready[task] = None
+                tasks += self._released(task, as_array=False)
+            elif epilogues.may_have_one(task):
+                self._ready[task] = None
+            else:
+                self._steps.append(task)
+                tasks += self._released(task, as_array=True)
+
+    def _released(self, task: Any, as_array: bool, only: Any = None) -> list[Any]:
+        free = []
+        for waiter in self._waiters[task]:
+            is_argument = isinstance(waiter, Term) and task in waiter.arguments
+            if is_argument != as_array and only in (None, isinstance(waiter, Term)):
+                self._waiting[waiter] -= 1
+                free += [waiter] * (not self._waiting[waiter])
+        return free
+
+    def _start(self, first: Any) -> None:
+        conv = raw = None
+        if isinstance(first, Node):
+            conv, raw = (
+                epilogues.convolution(first, self._target, self._shards),
+                self._terms.array(first.outputs[0]),
+            )
+            self._advance(self._released(first, True, only=True))
+        grown = (
+            self._grown([] if raw else [first], raw, conv.channels if conv else 0)
+            if conv or not raw
+            else None
+        )
+        if grown is None and raw is None:
+            raise _Unfit({x for term in self._cone([first])[0] for x in self._values[term]})
+        if grown is None:
+            self._steps.append(first)
+        else:
+            grown.conv, grown.raw = conv, raw
+            self._finish(grown)
+        if raw:
+            self._advance(self._released(first, True, only=False))
+        for result in grown.results if grown else ():
+            self._ready.pop(result, None)
+            self._advance(self._released(result, as_array=True))
+
+    def _grown(self, roots: list[Term], raw: Term | None, columns: int) -> Pass | None:
+        """With every ready root that shares one of its arrays, as far as they fit together."""
+        best = self._pass(roots, columns) if roots else None
+        if roots and best is None:
+            return None
+        others = {t: set(self._cone([t])[1]) for t in self._ready if isinstance(t, Term)}
+        while True:
+            arrays = {*filter(self._is_full, best.leaves), *best.results} if best else {raw}
+            root = next((t for t, leaves in others.items() if not arrays.isdisjoint(leaves)), None)
+            if root is None:
+                return best
+            del others[root]
+            larger = self._pass([*(best.results if best else ()), root], columns)
+            best = larger if larger and (not best or len(larger.terms) <= _MOST_TERMS) else best
+
+    def _pass(self, roots: list[Term], columns: int) -> Pass | None:
+        terms, leaves = self._cone(roots)
+        small = [
+            t.runs
+            for t in (*leaves, *terms)
+            if any(varies for _, varies in t.runs) or t.operation == "sum"
+        ]
+        extent = best_extent(roots[0].size, small, self._shards, columns)
+        return extent and Pass(roots, terms, leaves, extent)
+
+    def _cone(self, roots: list[Term]) -> tuple[list[Term], list[Term]]:
+        """The terms to compute, each after its arguments, and the leaves to read."""
+        terms, leaves = dict[Term, None](), dict[Term, None]()
+
+        def visit(term: Term) -> None:
+            if not term.arguments or term in self._stored:
+                leaves[term] = None
+            elif term not in terms:
+                for argument in term.arguments:
+                    visit(argument)
+                terms[term] = None
+
+        for root in roots:
+            visit(root)
+        return list(terms), list(leaves)
+
+    def _is_full(self, term: Term) -> bool:
+        return term.operation == "array" or term in self._stored
+
+    def _finish(self, step: Pass) -> None:
+        """Adds what is worth storing to the results."""
+        self._done.update(step.results)
+        inside = set(step.terms)
+        for term in reversed(step.terms):
+            if term not in self._done and (term in self._roots or self._saves_reads(term, inside)):
+                step.results.append(term)
+                self._done.add(term)
+        self._stored.update(term for term in step.results if term.operation != "sum")
+        self._reads.update(step.leaves)
+        step.values = {x: term for term in step.results for x in self._values[term]}
+        self._steps.append(step)
+
+    def _saves_reads(self, term: Term, inside: set[Term]) -> bool:
+        later = [user for user in term.users if user not in inside]
+        if not any(self._is_needed(user, None, set()) for user in later):
+            return False
+        arrays = list(filter(self._is_full, self._cone([term])[1]))
+        freed = (x for x in arrays if not self._is_needed_as_leaf(x, term))
+        return len(arrays) >= _MOST_READS or (len(arrays) > 1 and any(freed))
+
+    def _is_needed(self, term: Term, besides: Term | None, seen: set[Term]) -> bool:
+        """Whether a later pass computes it, other than for `besides`."""
+        if term is besides or term in seen or term in self._done or term not in self._waiting:
+            return False
+        seen.add(term)
+        return term in self._roots or any(self._is_needed(t, besides, seen) for t in term.users)
+
+    def _is_needed_as_leaf(self, leaf: Term, besides: Term | None) -> bool:
+        return self._is_read_elsewhere(leaf) or any(
+            self._is_needed(t, besides, set()) for t in leaf.users
+        )
+
+    def _is_read_elsewhere(self, leaf: Term) -> bool:
+        """By a node, by the caller, or to be broadcast."""
+        if leaf.operation != "array":
+            return leaf in self._roots
+        waiters = self._waiters[leaf.source.producer] if leaf.source.producer else [None]
+        return None in leaf.source.consumers or waiters != [leaf]
+
+    def _overwrite_what_is_spent(self) -> None:
+        for step in self._steps:
+            if isinstance(step, Pass) and any(t.operation != "sum" for t in step.results):
+                leaves = [step.raw] if step.raw else filter(self._is_full, step.leaves)
+                spent = (
+                    x for x in leaves if self._reads[x] == 1 and not self._is_read_elsewhere(x)
+                )
+                step.spent = next(spent, None)

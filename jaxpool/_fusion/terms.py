@@ -1,0 +1,187 @@
+"""Reading a graph's elementwise nodes as terms over a flat index, which reshapes leave alone."""
+
+from collections.abc import Collection, Iterator
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from jaxpool._jax import meshes
+from jaxpool._jax.primitive import kind_of
+from jaxpool._plan.kinds import Kind
+from jaxpool._plan.passes import Runs, best_extent, runs_of
+from jaxpool._rewrite.graph import Graph, Node, Value
+
+_FEWEST_ELEMENTS = 2048
+_UNARY = ("neg", "abs", "sqrt", "exp", "expm1", "log", "log1p", "tanh", "logistic", "erf", "erfc")
+_BINARY = ("add", "sub", "mul", "div", "max", "min", "lt", "le", "gt", "ge", "eq", "ne")
+_OPERATIONS = {name: name for name in (*_UNARY, *_BINARY)}
+_OPERATIONS |= {"add_any": "add", "jaxpool_add_broadcast": "add"}
+_ON_TRUTH = {"and": "mul", "or": "max", "xor": "ne"}
+_KEEPING_ORDER = ("reshape", "squeeze", "expand_dims", "copy", "copy_p", "stop_gradient", "name")
+_KEEPING_ORDER += ("convert_element_type", "broadcast_in_dim", *meshes.VARYING)
+_HIGHEST_POWER = 8
+
+
+@dataclass(eq=False)
+class Term:
+    """An `operation` on `arguments`, or one of these.
+
+    - "constant": the `number`.
+    - "array": all of the `source`.
+    - "spread": the `source`, broadcast along the `runs` in which it does not vary.
+    - "sum": the adjoint of that, of its one argument.
+    """
+
+    operation: str
+    arguments: tuple["Term", ...] = ()
+    size: int = 0
+    number: float = 0.0
+    source: Any = None
+    runs: Runs = ()
+    users: list["Term"] = field(default_factory=list)
+    depth: int = 0
+
+
+class Terms:
+    """`of` has the term of each value that passes compute, which then needs no node."""
+
+    def __init__(self, graph: Graph, shards: int, refused: Collection[Value]) -> None:
+        self.of = dict[Value, Term]()
+        self._known, self._shards = dict[Any, Term](), shards
+        self._sizes = {size for node in graph.nodes for size in _sizes_of_data(node)}
+        for node in graph.nodes:
+            is_taken = len(node.outputs) == 1 and all(map(_is_taken, (*node.inputs, *node.outputs)))
+            if is_taken and node.outputs[0] not in refused and (term := self._read(node)):
+                self.of[node.outputs[0]] = term
+
+    def array(self, value: Value) -> Term:
+        return self._term("array", size=value.aval.size, source=value)
+
+    def _term(self, operation: str, *arguments: Term, **fields: Any) -> Term:
+        """Equal terms are one."""
+        key = (operation, arguments, *fields.items())
+        if key not in self._known:
+            fields.setdefault("size", max((a.size for a in arguments), default=0))
+            depth = 1 + max((a.depth for a in arguments), default=0)
+            self._known[key] = term = Term(operation, arguments, depth=depth, **fields)
+            for argument in dict.fromkeys(arguments):
+                argument.users.append(term)
+        return self._known[key]
+
+    def _constant(self, number: Any) -> Term:
+        bits = np.float32(number)
+        return self._known.setdefault(bits.tobytes(), Term("constant", number=float(bits)))
+
+    def _operand(self, value: Value, shape: Any) -> Term:
+        """`value`, broadcast to `shape`."""
+        size, rank = int(np.prod(shape)), value.aval.ndim
+        varying = [len(shape) - rank + n for n in range(rank) if value.aval.shape[n] != 1]
+        runs = runs_of(shape, varying)
+        while node := value.producer:
+            if value in self.of and value.aval.size == size and self.of[value].operation != "sum":
+                return self.of[value]
+            if _keeps_order(node):
+                value = node.inputs[0]
+            elif node.name != "broadcast_in_dim" or not _is_in_order(node):
+                break
+            elif node.inputs[0].aval.size == 1:
+                value, runs = node.inputs[0], runs_of(shape, ())
+            elif value.aval.size == size:
+                sizes = zip(node.params["broadcast_dimensions"], node.inputs[0].aval.shape)
+                value, runs = (
+                    node.inputs[0],
+                    runs_of(node.aval.shape, [n for n, k in sizes if k > 1]),
+                )
+            else:
+                break
+        if value.literal is not None and value.aval.size == 1:
+            return self._constant(np.ravel(value.literal)[0])
+        if value.aval.size == size:
+            return self.array(value)
+        return self._term("spread", size=size, source=value, runs=runs)
+
+    def _read(self, node: Node) -> Term | None:
+        name, x = node.name, node.inputs[0] if node.inputs else None
+        if x is None or max(node.aval.size, x.aval.size) not in self._sizes:
+            return None
+        if _keeps_order(node):
+            return self.of.get(x)
+        if name == "reduce_sum":
+            return self._sum(x, node.params["axes"])
+        if kind_of(node.equation) is Kind.COLLAPSE:
+            return self._sum(x, [n % x.aval.ndim for n in node.params["plan"].positions])
+        if name not in _SPELLED and name not in _OPERATIONS and name not in _ON_TRUTH:
+            return None
+        if node.params.get("accuracy") or not 0 < abs(node.params.get("y", 1)) <= _HIGHEST_POWER:
+            return None
+        arguments = [self._operand(value, node.aval.shape) for value in node.inputs]
+        if not any(a.size for a in arguments):
+            return None
+        if name in _SPELLED:
+            term: Term = _SPELLED[name](
+                self, *arguments, **{k: v for k, v in node.params.items() if k == "y"}
+            )
+            return term if term.arguments else None
+        if name == "eq" and (comparison := self._as_comparison(*arguments)):
+            return comparison
+        return self._term((_OPERATIONS | _ON_TRUTH)[name], *arguments)
+
+    def _sum(self, x: Value, axes: Collection[int]) -> Term | None:
+        runs = runs_of(x.aval.shape, [n for n in range(x.aval.ndim) if n not in axes])
+        argument = self._operand(x, x.aval.shape)
+        if all(varies for _, varies in runs) or argument.operation == "constant":
+            return None
+        if best_extent(x.aval.size, [runs], self._shards) is None:
+            return None
+        return self._term("sum", argument, runs=runs)
+
+    def _as_comparison(self, a: Term, b: Term) -> Term | None:
+        """The derivative of a maximum asks whether it equals one side, which need not read it."""
+        if b.operation not in ("max", "min") or a not in b.arguments:
+            return None
+        other = b.arguments[a is b.arguments[0]]
+        return self._term("ge" if b.operation == "max" else "le", a, other)
+
+    def _power(self, x: Term, y: int) -> Term:
+        if y < 0:
+            return self._term("div", self._constant(1), self._power(x, -y))
+        if y == 1:
+            return x
+        square = self._term("mul", *[self._power(x, y // 2)] * 2)
+        return self._term("mul", square, x) if y % 2 else square
+
+
+_SPELLED: dict[str, Any] = {
+    "integer_pow": Terms._power,
+    "square": lambda t, x: t._power(x, 2),
+    "rsqrt": lambda t, x: t._power(t._term("sqrt", x), -1),
+    "not": lambda t, x: t._term("sub", t._constant(1), x),
+    "clamp": lambda t, low, x, high: t._term("min", t._term("max", x, low), high),
+    "select_n": lambda t, which, no, yes: t._term("select", which, yes, no),
+}
+
+
+def _sizes_of_data(node: Node) -> Iterator[int]:
+    """Work on weights is left to XLA, which can do it in place."""
+    if (kind := kind_of(node.equation)) and kind is not Kind.KERNEL_GRADIENT:
+        data = node.inputs[0], node.outputs[0]
+        yield from (x.aval.size for x in data if x.aval.size >= _FEWEST_ELEMENTS)
+
+
+def _is_taken(value: Value) -> bool:
+    return value.aval.dtype in (np.float32, np.bool_)
+
+
+def _is_in_order(node: Node) -> bool:
+    order = list(node.params.get("broadcast_dimensions", ()))
+    return order == sorted(order)
+
+
+def _keeps_order(node: Node) -> bool:
+    if node.name not in _KEEPING_ORDER or len(node.inputs) != 1 or not _is_taken(node.inputs[0]):
+        return False
+    x = node.inputs[0].aval
+    reorders = node.name == "reshape" and node.params.get("dimensions") is not None
+    tests = node.aval.dtype == np.bool_ and x.dtype != np.bool_
+    return x.size == node.aval.size and _is_in_order(node) and not reorders and not tests
