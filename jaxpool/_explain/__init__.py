@@ -6,11 +6,14 @@ from collections.abc import Callable
 from typing import Any
 
 import jax
+from jax.extend.core import jaxpr_as_fun
 
+from jaxpool import _fusion
 from jaxpool._accelerate.resizing import inlines
 from jaxpool._accelerate.rules import rewriter
 from jaxpool._calls import Caller
 from jaxpool._explain.operations import describe
+from jaxpool._explain.passes import FusedPass, fused_passes
 from jaxpool._explain.report import Explanation
 from jaxpool._explain.stock import Skipped, replacing_nodes, verdict_on
 from jaxpool._jax.primitive import kind_of, observing
@@ -18,7 +21,7 @@ from jaxpool._jax.pytrees import Traced, trace
 from jaxpool._plan.kinds import Kind
 from jaxpool._plan.target import APPLE_PLATFORMS, GPU_PLATFORMS, Target
 from jaxpool._rewrite.graph import Node, walk
-from jaxpool._rewrite.rewriter import Replacement, Rewriter
+from jaxpool._rewrite.rewriter import Replacement
 
 _PLATFORMS = ("cpu", *GPU_PLATFORMS, "tpu", *APPLE_PLATFORMS)
 
@@ -40,7 +43,8 @@ def explain(
 
     Returns:
         A report that prints as a table, also in a notebook. `.operations` has the rows as
-        records, `.skipped` what `accelerate` leaves as it is, and `.stablehlo()` the program.
+        records, `.skipped` what `accelerate` leaves as it is, `.fused` the fused passes, and
+        `.stablehlo()` the program.
 
     Examples:
         >>> import jax, jaxpool as jp
@@ -59,13 +63,17 @@ def explain(
     @functools.cache
     def lower(accelerated: bool) -> Any:
         def explained(*arrays: Any) -> list[Any]:
-            return (rewriter("auto") if accelerated else Rewriter({})).run(traced.jaxpr, *arrays)
+            if accelerated:
+                return _fusion.fused(functools.partial(rewriter("auto").run, traced.jaxpr), *arrays)
+            return jaxpr_as_fun(traced.jaxpr)(*arrays)
 
         with jax.disable_jit(False):
             return jax.jit(explained).trace(*traced.arrays).lower(lowering_platforms=platforms)
 
     has_stock = any(isinstance(verdict, Replacement) for _, verdict in nodes)
-    target_of = _targets(_platform_name(name), functools.partial(lower, has_stock))
+    passes = list[FusedPass]()
+    with _fusion.observing(lambda steps: passes.extend(fused_passes(steps))):
+        target_of = _targets(_platform_name(name), functools.partial(lower, has_stock))
     operations = []
     for node, verdict in nodes:
         stock = isinstance(verdict, Replacement)
@@ -76,6 +84,7 @@ def explain(
         name,
         [operation for operation in operations if operation is not None],
         [verdict for _, verdict in nodes if isinstance(verdict, Skipped)],
+        passes,
         lambda: str(lower(False).as_text()),
     )
 
@@ -99,17 +108,18 @@ def _platform_name(platform: Any) -> str:
 
 def _targets(platform: str, lower: Callable[[], Any]) -> Callable[[Node], Target]:
     """What `lower` compiles a node for, outside or inside `shard_map`."""
+    targets: dict[tuple[Kind | None, object, bool], Target] = {}
     devices = {False: 1, True: 1}
-    after_convolution: dict[tuple[Kind | None, object], bool] = {}
 
     def note(kind: Kind, plan: object, target: Target, per_device: bool) -> None:
         devices[per_device] = target.devices.count
-        after_convolution[kind, plan] = target.after_convolution
+        targets[kind, plan, per_device] = target
 
     def target_of(node: Node) -> Target:
         kind, per_device = kind_of(node.equation), any(p.name == "shard_map" for p in node.parents)
-        follows = after_convolution.get((kind, kind and node.params["plan"]), False)
-        return Target.of([platform], devices[per_device], after_convolution=follows)
+        if seen := targets.get((kind, kind and node.params["plan"], per_device)):
+            return Target.of([platform], seen.devices.count, False, seen.after_convolution)
+        return Target.of([platform], devices[per_device])
 
     # A function that cannot be lowered for the platform, say for a callback, still gets a report.
     with observing(note), contextlib.suppress(Exception):

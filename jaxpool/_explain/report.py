@@ -8,6 +8,7 @@ from dataclasses import replace
 from typing import Any
 
 from jaxpool._explain.operations import Operation
+from jaxpool._explain.passes import FusedPass
 from jaxpool._explain.stock import Skipped
 from jaxpool._explain.table import WIDTH, text_table
 from jaxpool._explain.unread import unread_text
@@ -24,6 +25,7 @@ class Explanation:
         platform: The platform that the lowerings were chosen for.
         operations: One record per operation, in program order. The table folds equal ones.
         skipped: What `accelerate` leaves as it is: records with `name`, `scope` and `reason`.
+        fused: The fused passes: records with `scope`, `elements`, `operations` and `is_epilogue`.
     """
 
     def __init__(
@@ -32,11 +34,13 @@ class Explanation:
         platform: str,
         operations: Sequence[Operation],
         skipped: Sequence[Skipped],
+        fused: Sequence[FusedPass],
         lower: Callable[[], str],
     ) -> None:
         self.platform = platform
         self.operations = tuple(operations)
         self.skipped = tuple(skipped)
+        self.fused = tuple(fused)
         self._title = f"{title} on {platform}"
         self._lower = lower
 
@@ -98,6 +102,10 @@ class Explanation:
             yield f"{count} operations: {_amount(size, 'B')}, {_amount(flops, 'FLOP')}."
         if stock := [operation for operation in self if operation.stock]:
             yield _prospect(stock)
+        if self.fused:
+            count, inside = len(self.fused), sum(each.is_epilogue for each in self.fused)
+            steps = sum(len(each.operations) for each in self.fused)
+            yield f"Fused passes: {count} ({inside} in convolutions), of {steps} operations."
         skipped = defaultdict(list)
         for item in self.skipped:
             skipped[item.name, item.reason].append(item.scope)

@@ -3,10 +3,12 @@
 `fused` marks regions while tracing. What becomes of one is decided when it is lowered.
 """
 
+import contextlib
 import itertools
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextvars import ContextVar
 from functools import partial
-from typing import Any
+from typing import Any, TypeVar
 
 import jax
 
@@ -14,6 +16,7 @@ from jaxpool._backends.cpu import library
 from jaxpool._fusion import calls
 from jaxpool._fusion.schedule import Step, schedule
 from jaxpool._jax import jaxprs, meshes
+from jaxpool._jax.batch_splits import BatchSplit
 from jaxpool._jax.interpreter import Interpreter, enters, in_place_of, rebind
 from jaxpool._jax.primitive import kind_of
 from jaxpool._jax.regions import Region
@@ -21,32 +24,38 @@ from jaxpool._plan.sizes import is_static
 from jaxpool._plan.target import Target
 from jaxpool._rewrite.graph import Graph, Node
 
+Result = TypeVar("Result")
+
 _CALLS = ("custom_jvp_call", "custom_vjp_call", "closed_call", "core_call", jaxprs.REGION)
+_OBSERVER: ContextVar[Callable[..., None]] = ContextVar("observer", default=lambda _: None)
 
 
-def fused(fn: Callable[..., Any], *args: Any) -> Any:
+def fused(fn: Callable[..., Result], *args: Any) -> Result:
     """`fn(*args)`, with each stretch between loops, branches and effects as a region."""
-    return _Marker().call(fn, *args)
+    result: Result = _Marker().call(fn, *args)
+    return result
 
 
-def plan(jaxpr: Any, target: Target) -> tuple[Graph, list[Step]] | None:
-    """A region's graph and its steps, where the kernels can run them."""
+@contextlib.contextmanager
+def observing(observer: Callable[[list[Step]], None]) -> Iterator[None]:
+    """Tell `observer` the steps of each region that is lowered."""
+    token = _OBSERVER.set(observer)
+    try:
+        yield
+    finally:
+        _OBSERVER.reset(token)
+
+
+def _lowered(jaxpr: Any, target: Target, split: BatchSplit | None) -> Callable[..., Any] | None:
     if target.platforms != ("cpu",) or target.exported or library.kernels().absence:
         return None
     graph = Graph(jaxpr, None, lambda node: _is_a_call(node.equation))
-    avals = [x.aval for node in graph.nodes for x in (*node.inputs, *node.outputs)]
-    if target.partitioned or not all(_is_plain(aval) for aval in avals):
+    shapes = (x.aval.shape for node in graph.nodes for x in (*node.inputs, *node.outputs))
+    if (target.partitioned and not split) or not all(is_static(*shape) for shape in shapes):
         return None
-    return graph, schedule(graph, target)
-
-
-def _is_plain(aval: Any) -> bool:
-    return is_static(*aval.shape) and not any(meshes.spec_of(aval))
-
-
-def _lowered(jaxpr: Any, target: Target, split: Any) -> Callable[..., Any] | None:
-    planned = plan(jaxpr, target)
-    return planned and partial(calls.run, *planned)
+    steps = schedule(graph, split)
+    _OBSERVER.get()(steps)
+    return partial(calls.run, graph, steps, split)
 
 
 _REGION = Region(_lowered)

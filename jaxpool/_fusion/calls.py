@@ -1,6 +1,7 @@
 """Tracing a region's steps: nodes as they are, and passes as calls of the kernels."""
 
 from collections.abc import Sequence
+from functools import partial
 from typing import Any
 
 import jax.numpy as jnp
@@ -12,83 +13,87 @@ from jaxpool._fusion.code import Code
 from jaxpool._fusion.schedule import Pass, Step
 from jaxpool._fusion.terms import Term
 from jaxpool._jax import meshes
+from jaxpool._jax.batch_splits import BatchSplit
 from jaxpool._jax.interpreter import in_place_of, rebind
 from jaxpool._plan.passes import Extent
-from jaxpool._rewrite.graph import Graph, Node, Value
+from jaxpool._rewrite.graph import Graph, Value
 
 
-def run(graph: Graph, steps: Sequence[Step], *given: Array) -> list[Any]:
-    arrays = _Arrays(zip(graph.inputs, given, strict=True))
+def run(graph: Graph, steps: Sequence[Step], split: BatchSplit | None, *given: Array) -> list[Any]:
+    arrays, stored = dict[Value, Any](zip(graph.inputs, given, strict=True)), dict[Term, Value]()
+
+    def read(values: Sequence[Value]) -> list[Any]:
+        return [arrays[x] if x.literal is None else x.literal for x in values]
+
     for step in steps:
         if isinstance(step, Pass):
-            _run_pass(step, arrays)
+            code = Code(step)
+            inputs = step.conv.node.inputs if step.conv else []
+            inputs = [*inputs, *(leaf.source or stored[leaf] for leaf in code.operands)]
+            outputs = {x: term for x, term in step.values.items() if term in code.results}
+            stored |= {term: x for x, term in outputs.items()}
+            compute = partial(_run_pass, step, code, outputs, split)
+            with _in_place_of(step.node):
+                made = meshes.between_meshes(compute, read(inputs), [x.aval for x in outputs])
+            arrays.update(zip(outputs, made))
         elif step.name in meshes.VARYING:  # no type varies here
-            arrays.update(zip(step.outputs, (arrays[x] for x in step.inputs)))
+            arrays.update(zip(step.outputs, read(step.inputs)))
         else:
             with _in_place_of(step):
-                results = rebind(step.equation, [arrays[x] for x in step.inputs])
-            arrays.update(zip(step.outputs, results))
-    return [arrays[x] for x in graph.outputs]
+                arrays.update(zip(step.outputs, rebind(step.equation, read(step.inputs))))
+    return read(graph.outputs)
 
 
-class _Arrays(dict[Any, Any]):
-    """By value, and flat by term. A value gets its shape and type from its term when it is read."""
-
-    def __init__(self, inputs: Any) -> None:
-        super().__init__(inputs)
-        self.terms = dict[Value, Term]()
-
-    def __missing__(self, key: Any) -> Any:
-        if isinstance(key, Term):
-            self[key] = lax.reshape(_as_floats(self[key.source]), (key.size,))
-        elif key.literal is not None:
-            return key.literal
-        else:
-            shaped = lax.reshape(self[self.terms[key]], key.aval.shape)
-            self[key] = lax.convert_element_type(shaped, key.aval.dtype)
-        return self[key]
-
-
-def _as_floats(x: Any) -> Array:
-    return lax.convert_element_type(x, np.float32)
-
-
-def _in_place_of(node: Node) -> Any:
+def _in_place_of(node: Any) -> Any:
     return in_place_of(*(each.equation for each in (*node.parents, node)))
 
 
-def _run_pass(step: Pass, arrays: _Arrays) -> None:
-    code, conv = Code(step), step.conv
-    operands = [_operand(leaf, step.extent, arrays) for leaf in code.operands]
+def _run_pass(
+    step: Pass, code: Code, outputs: dict[Value, Term], split: BatchSplit | None, *given: Any
+) -> list[Array]:
+    extent, conv, operands = step.extent, step.conv, list[Array]()
+    arrays = [lax.convert_element_type(x, np.float32) for x in given]
     if conv:
-        data, kernel = (jnp.asarray(arrays[x]) for x in conv.node.inputs)
+        data, kernel, *arrays = arrays
         order = [position + kernel.ndim for position in conv.problem.given.kernel_positions]
-        operands[:0] = data, kernel.transpose(order)
-        arrays.terms[conv.node.outputs[0]] = step.raw
-    with _in_place_of(conv.node if conv else next(iter(step.values)).producer):
-        results = passes.run(code.program, step.extent, operands, conv and conv[1:])
-        for term, result in zip(code.results, results, strict=True):
-            arrays[term] = (
-                _finished(term, step.extent, result) if term.operation == "sum" else result
-            )
-    arrays.terms.update(step.values)
+        operands += data, kernel.transpose(order)
+    operands += (_operand(leaf, extent, x) for leaf, x in zip(code.operands, arrays, strict=True))
+    extent = extent._replace(blocks=extent.blocks // split.shards) if split else extent
+
+    def call(*operands: Array) -> Sequence[Array]:
+        return passes.run(code.program, extent, operands, conv and conv[1:])
+
+    is_split = [x.ndim > 0 and not (conv and n == 1) for n, x in enumerate(operands)]
+    results = split.on_shards(call, operands, is_split) if split else call(*operands)
+    flat = {
+        term: _finished(term, step.extent, x) if term.operation == "sum" else x
+        for term, x in zip(code.results, results, strict=True)
+    }
+    return [
+        lax.convert_element_type(_reshaped(flat[term], x.aval.shape), x.aval.dtype)
+        for x, term in outputs.items()
+    ]
 
 
-def _operand(leaf: Term, extent: Extent, arrays: _Arrays) -> Any:
-    if leaf.operation != "spread":
-        return arrays[leaf]
-    source = _as_floats(arrays[leaf.source])
-    if source.size == 1 or (placed := extent.place(leaf.runs)) is None:
-        return source
-    return _reshaped(jnp.broadcast_to(_reshaped(source, placed.own), placed.expanded), None)
+def _operand(leaf: Term, extent: Extent, x: Array) -> Array:
+    if x.size == 1:
+        return _reshaped(x, ())
+    if (
+        leaf.operation == "spread"
+        and (placed := extent.place(leaf.runs))
+        and placed.own != placed.expanded
+    ):
+        x = jnp.broadcast_to(_reshaped(x, placed.own), placed.expanded)
+    return _reshaped(x, None)
 
 
 def _reshaped(x: Array, shape: Any) -> Array:
     return lax.reshape(x, (x.size,) if shape is None else shape)
 
 
-def _finished(term: Term, extent: Extent, partial: Array) -> Array:
+def _finished(term: Term, extent: Extent, sums: Array) -> Array:
     placed = extent.place(term.runs)
     assert placed is not None
     left = [n for n, size in enumerate(placed.own) if size == 1]
-    return lax.reshape(partial, placed.expanded).sum(left) if left else partial
+    total = lax.reshape(sums, placed.expanded).sum(left) if left else sums
+    return -total if term.number < 0 else total

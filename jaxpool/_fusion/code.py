@@ -1,6 +1,7 @@
 """A pass's terms as a program for the kernels' one accumulator."""
 
 from collections import Counter
+from collections.abc import Sequence
 
 import numpy as np
 
@@ -33,6 +34,13 @@ class Code:
         for term in others:
             self._give(term, None)
         self._give(last, step.spent)
+        code, slots = self.program.instructions, self.program.slots
+        read = {slot for name, used in code for slot in used if name != "store"}
+        code[:] = (
+            (name, used)
+            for name, used in code
+            if name != "store" or used[0] in read or slots[used[0]][0] is not Role.TEMPORARY
+        )
 
     def _slot(self, role: Role, number: int = 0) -> int:
         self.program.slots.append((role, number))
@@ -59,17 +67,27 @@ class Code:
         is_sum, role = term.operation == "sum", Role.STORED
         if is_sum:
             role = Role.ROW_SUM if self._is_per_row(term) else Role.COLUMN_SUM
-        self._load(term.arguments[0] if is_sum else term)
+        value, operation, factors = term.arguments[0] if is_sum else term, "store", []
+        if role is Role.COLUMN_SUM:
+            operation = "accumulate"
+            if value.operation == "mul" and self._uses[value] == 1 and value not in self._slots:
+                value, other = self._accumulator_first(value.arguments)
+                operation, factors = "accumulate product", [self._in_a_slot(other)]
+        self._load(value)
         if overwritten and overwritten is self._step.raw:
             self.results[0] = term
         else:
             if overwritten:
                 self.program.aliases[self.operands.index(overwritten)] = len(self.results)
             self.results.append(term)
-        self._emit("store", self._slot(role, -1 - self.results.index(term)))
+        self._emit(operation, self._slot(role, -1 - self.results.index(term)), *factors)
 
-    def _emit(self, operation: str, slot: int = 0, other: int = 0) -> None:
-        self.program.instructions.append((operation, slot, other))
+    def _emit(self, operation: str, *slots: int) -> None:
+        self.program.instructions.append((operation, list(slots)))
+
+    def _accumulator_first(self, pair: Sequence[Term]) -> Sequence[Term]:
+        a, b = pair
+        return (b, a) if a in self._slots and (b not in self._slots or b is self._held) else pair
 
     def _in_a_slot(self, term: Term) -> int:
         if term not in self._slots:
@@ -81,8 +99,13 @@ class Code:
             self._emit("load", self._slots[term])
         elif term is not self._held:
             operation, (first, *others) = term.operation, term.arguments
-            if len(others) == 1 and first in self._slots and first is not self._held:
+            if len(others) == 1 and self._accumulator_first(term.arguments)[0] is not first:
                 operation, first, others = _MIRRORED.get(operation, operation), others[0], [first]
+            elif operation == "mul add":
+                (first, factor), addend = self._accumulator_first(term.arguments[:2]), others[1]
+                others = [factor, addend]
+                if self._accumulator_first((first, addend))[0] is not first:
+                    operation, first, others = "add product", addend, [first, factor]
             slots = [self._in_a_slot(other) for other in others]
             self._load(first)
             self._emit(operation, *slots)

@@ -31,7 +31,7 @@ def may_have_one(node: Node) -> bool:
     return kind_of(node.equation) in (Kind.CONV, Kind.INPUT_GRADIENT) and len(node.inputs) == 2
 
 
-def convolution(node: Node, target: Target, shards: int) -> Convolution | None:
+def convolution(node: Node, shards: int) -> Convolution | None:
     kind, plan, (data, kernel) = kind_of(node.equation), node.params["plan"], node.inputs
     if kind is None or plan.mapped or plan.channel_position != -1 or node.aval.dtype != np.float32:
         return None
@@ -43,8 +43,10 @@ def convolution(node: Node, target: Target, shards: int) -> Convolution | None:
         or not data.aval.size * kernel.aval.size * node.aval.size
     ):
         return None
+    if shards > 1 and len(rest) == len(windowed):  # it has no batch axis
+        return None
     shard = jax.ShapeDtypeStruct((batch // shards, *rest), np.float32)
-    asked = (kind, plan, (shard, kernel.aval), node.params["lowering"], Target.of(target.platforms))
+    asked = (kind, plan, (shard, kernel.aval), node.params["lowering"], Target.of(["cpu"]))
     if (method := choose(*asked).method) not in WITH_EPILOGUES:
         return None
     untrimmed = ConvProblem.of(problem(*asked))

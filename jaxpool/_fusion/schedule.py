@@ -1,4 +1,4 @@
-"""Grouping terms into passes. A term is computed anew in each pass, unless storing it saves reads."""
+"""Grouping terms into passes. Each computes its terms anew, unless storing one saves reads."""
 
 from collections import Counter, defaultdict
 from collections.abc import Iterable
@@ -7,11 +7,11 @@ from typing import Any, TypeAlias
 
 from jaxpool._fusion import epilogues
 from jaxpool._fusion.terms import Term, Terms
+from jaxpool._jax.batch_splits import BatchSplit
 from jaxpool._plan.passes import Extent, best_extent
-from jaxpool._plan.target import Target
 from jaxpool._rewrite.graph import Graph, Node, Value
 
-_MOST_DEPTH, _MOST_TERMS, _MOST_READS = 48, 200, 4
+_MOST_DEPTH, _MOST_TERMS, _MOST_READS = 100, 200, 4
 
 
 @dataclass(eq=False)
@@ -30,16 +30,21 @@ class Pass:
     raw: Term | None = None
     spent: Term | None = None
 
+    @property
+    def node(self) -> Any:
+        """Whose place it takes in profiles."""
+        return next(iter(self.values)).producer
+
 
 Step: TypeAlias = Node | Pass
 
 
-def schedule(graph: Graph, target: Target, shards: int = 1) -> list[Step]:
+def schedule(graph: Graph, split: BatchSplit | None) -> list[Step]:
     """A term that suits no pass, for the way in which it broadcasts, goes back to being a node."""
     refused = set[Value]()
     while True:
         try:
-            return _Scheduler(graph, Terms(graph, shards, refused), target, shards).steps()
+            return _Scheduler(graph, Terms(graph, split, refused)).steps()
         except _Unfit as unfit:
             refused |= unfit.args[0]
 
@@ -51,8 +56,8 @@ class _Unfit(Exception):
 class _Scheduler:
     """Nodes go as soon as they can, so that as many terms as possible are ready for each pass."""
 
-    def __init__(self, graph: Graph, terms: Terms, target: Target, shards: int) -> None:
-        self._terms, self._target, self._shards = terms, target, shards
+    def __init__(self, graph: Graph, terms: Terms) -> None:
+        self._terms = terms
         self._place: dict[Any, int] = {node: n for n, node in enumerate(graph.nodes)}
         self._values = defaultdict[Term, list[Value]](list)
         for value, term in terms.of.items():
@@ -78,12 +83,15 @@ class _Scheduler:
                 needs = self._tasks(task.inputs)
             else:
                 needs = [*task.arguments, *self._tasks([task.source] if task.source else [])]
-                if task.depth % _MOST_DEPTH == 0 and task in self._values:
-                    self._roots.add(task)
+                self._roots.update(x for x in task.arguments if self._is_cut(x, task))
             self._waiting[task] = len(set(needs))
             for need in dict.fromkeys(needs):
                 self._waiters[need].append(task)
             tasks += needs
+
+    def _is_cut(self, term: Term, user: Term) -> bool:
+        """Whether `user` reads it from memory, so that no pass is very deep."""
+        return bool(term.depth // _MOST_DEPTH < user.depth // _MOST_DEPTH and self._values[term])
 
     def steps(self) -> list[Step]:
         self._advance([task for task, count in self._waiting.items() if not count])
@@ -95,7 +103,7 @@ class _Scheduler:
         return self._steps
 
     def _advance(self, tasks: list[Any]) -> None:
-        """Takes up tasks that wait no more. A term is ready for other terms once it has its leaves."""
+        """Takes up tasks that wait no more. Other terms can use a term once it has its leaves."""
         while tasks:
             task = tasks.pop()
             if isinstance(task, Term):
@@ -111,37 +119,45 @@ class _Scheduler:
     def _released(self, task: Any, as_array: bool, only: Any = None) -> list[Any]:
         free = []
         for waiter in self._waiters[task]:
-            is_argument = isinstance(waiter, Term) and task in waiter.arguments
+            is_argument = (
+                isinstance(waiter, Term)
+                and task in waiter.arguments
+                and not self._is_cut(task, waiter)
+            )
             if is_argument != as_array and only in (None, isinstance(waiter, Term)):
                 self._waiting[waiter] -= 1
                 free += [waiter] * (not self._waiting[waiter])
         return free
 
     def _start(self, first: Any) -> None:
-        conv = raw = None
         if isinstance(first, Node):
-            conv, raw = (
-                epilogues.convolution(first, self._target, self._shards),
-                self._terms.array(first.outputs[0]),
-            )
-            self._advance(self._released(first, True, only=True))
-        grown = (
-            self._grown([] if raw else [first], raw, conv.channels if conv else 0)
-            if conv or not raw
-            else None
-        )
-        if grown is None and raw is None:
-            raise _Unfit({x for term in self._cone([first])[0] for x in self._values[term]})
-        if grown is None:
-            self._steps.append(first)
+            self._convolve(first)
+        elif step := self._grown([first], None, 0):
+            self._finish(step)
         else:
-            grown.conv, grown.raw = conv, raw
-            self._finish(grown)
-        if raw:
-            self._advance(self._released(first, True, only=False))
-        for result in grown.results if grown else ():
-            self._ready.pop(result, None)
-            self._advance(self._released(result, as_array=True))
+            self._cut_short(first)
+
+    def _convolve(self, node: Node) -> None:
+        conv, raw = (
+            epilogues.convolution(node, self._terms.shards),
+            self._terms.array(node.outputs[0]),
+        )
+        self._advance(self._released(node, as_array=True, only=True))
+        if conv and (step := self._grown([], raw, conv.channels)):
+            step.conv, step.raw, step.values = conv, raw, {node.outputs[0]: raw}
+            self._finish(step)
+        else:
+            self._steps.append(node)
+        self._advance(self._released(node, as_array=True, only=False))
+
+    def _cut_short(self, root: Term) -> None:
+        """Where no pass suits all its broadcasts, the terms before the first misfit are stored."""
+        misfit = next(term for term in self._cone([root])[0] if not self._pass([term], 0))
+        before = [t for t in misfit.arguments if self._values[t] and t not in self._stored]
+        if not before:
+            raise _Unfit({x for term in self._cone([root])[0] for x in self._values[term]})
+        self._roots.update(before)
+        self._ready |= dict.fromkeys([*before, root])
 
     def _grown(self, roots: list[Term], raw: Term | None, columns: int) -> Pass | None:
         """With every ready root that shares one of its arrays, as far as they fit together."""
@@ -165,7 +181,7 @@ class _Scheduler:
             for t in (*leaves, *terms)
             if any(varies for _, varies in t.runs) or t.operation == "sum"
         ]
-        extent = best_extent(roots[0].size, small, self._shards, columns)
+        extent = best_extent(roots[0].size, small, self._terms.shards, columns)
         return extent and Pass(roots, terms, leaves, extent)
 
     def _cone(self, roots: list[Term]) -> tuple[list[Term], list[Term]]:
@@ -188,7 +204,7 @@ class _Scheduler:
         return term.operation == "array" or term in self._stored
 
     def _finish(self, step: Pass) -> None:
-        """Adds what is worth storing to the results."""
+        """Adds what is worth storing to the results, and takes up what waited for them."""
         self._done.update(step.results)
         inside = set(step.terms)
         for term in reversed(step.terms):
@@ -197,12 +213,16 @@ class _Scheduler:
                 self._done.add(term)
         self._stored.update(term for term in step.results if term.operation != "sum")
         self._reads.update(step.leaves)
-        step.values = {x: term for term in step.results for x in self._values[term]}
+        step.values |= {x: term for term in step.results for x in self._values[term]}
         self._steps.append(step)
+        for result in step.results:
+            self._ready.pop(result, None)
+        for result in step.results:
+            self._advance(self._released(result, as_array=True))
 
     def _saves_reads(self, term: Term, inside: set[Term]) -> bool:
         later = [user for user in term.users if user not in inside]
-        if not any(self._is_needed(user, None, set()) for user in later):
+        if not self._values[term] or not any(self._is_needed(t, None, set()) for t in later):
             return False
         arrays = list(filter(self._is_full, self._cone([term])[1]))
         freed = (x for x in arrays if not self._is_needed_as_leaf(x, term))
@@ -228,9 +248,10 @@ class _Scheduler:
         return None in leaf.source.consumers or waiters != [leaf]
 
     def _overwrite_what_is_spent(self) -> None:
+        """XLA would copy an array that it had to reshape, so only those of passes will do."""
         for step in self._steps:
             if isinstance(step, Pass) and any(t.operation != "sum" for t in step.results):
-                leaves = [step.raw] if step.raw else filter(self._is_full, step.leaves)
+                leaves = [step.raw] if step.raw else filter(self._stored.__contains__, step.leaves)
                 spent = (
                     x for x in leaves if self._reads[x] == 1 and not self._is_read_elsewhere(x)
                 )

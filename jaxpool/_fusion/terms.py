@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from jaxpool._jax import meshes
+from jaxpool._jax.batch_splits import BatchSplit
 from jaxpool._jax.primitive import kind_of
 from jaxpool._plan.kinds import Kind
 from jaxpool._plan.passes import Runs, best_extent, runs_of
@@ -19,7 +20,8 @@ _OPERATIONS = {name: name for name in (*_UNARY, *_BINARY)}
 _OPERATIONS |= {"add_any": "add", "jaxpool_add_broadcast": "add"}
 _ON_TRUTH = {"and": "mul", "or": "max", "xor": "ne"}
 _KEEPING_ORDER = ("reshape", "squeeze", "expand_dims", "copy", "copy_p", "stop_gradient", "name")
-_KEEPING_ORDER += ("convert_element_type", "broadcast_in_dim", *meshes.VARYING)
+_KEEPING_ORDER += ("convert_element_type", "broadcast_in_dim", "reshard", *meshes.VARYING)
+_SMALL = ("constant", "spread")
 _HIGHEST_POWER = 8
 
 
@@ -30,7 +32,7 @@ class Term:
     - "constant": the `number`.
     - "array": all of the `source`.
     - "spread": the `source`, broadcast along the `runs` in which it does not vary.
-    - "sum": the adjoint of that, of its one argument.
+    - "sum": the adjoint of that, of its one argument, times the `number`.
     """
 
     operation: str
@@ -46,10 +48,10 @@ class Term:
 class Terms:
     """`of` has the term of each value that passes compute, which then needs no node."""
 
-    def __init__(self, graph: Graph, shards: int, refused: Collection[Value]) -> None:
+    def __init__(self, graph: Graph, split: BatchSplit | None, refused: Collection[Value]) -> None:
         self.of = dict[Value, Term]()
-        self._known, self._shards = dict[Any, Term](), shards
-        self._sizes = {size for node in graph.nodes for size in _sizes_of_data(node)}
+        self._known, self.shards = dict[Any, Term](), split.shards if split else 1
+        self._sizes = {x.size for x in _data(graph) if not split or split.holds(x)}
         for node in graph.nodes:
             is_taken = len(node.outputs) == 1 and all(map(_is_taken, (*node.inputs, *node.outputs)))
             if is_taken and node.outputs[0] not in refused and (term := self._read(node)):
@@ -123,25 +125,63 @@ class Terms:
                 self, *arguments, **{k: v for k, v in node.params.items() if k == "y"}
             )
             return term if term.arguments else None
-        if name == "eq" and (comparison := self._as_comparison(*arguments)):
-            return comparison
-        return self._term((_OPERATIONS | _ON_TRUTH)[name], *arguments)
+        if name == "mul" and any(masks := list(map(_is_a_mask, node.inputs))):  # as XLA does
+            return self._select(arguments[masks[1]], self._constant(0), arguments[not masks[1]])
+        return self._operation((_OPERATIONS | _ON_TRUTH)[name], *arguments)
+
+    def _operation(self, name: str, *arguments: Term) -> Term:
+        """In as few instructions as the kernels can do it in."""
+        for a, b in (arguments, arguments[::-1]) if len(arguments) == 2 else ():
+            bound = b.operation == "constant" and not np.isnan(b.number)
+            if name == "max" and bound:
+                return self._term("clamp", a, b, self._constant(np.inf))
+            if (
+                name == "min"
+                and bound
+                and a.operation == "clamp"
+                and a.arguments[2].number == np.inf
+            ):
+                return self._term("clamp", *a.arguments[:2], b)
+            if name == "min" and bound:
+                return self._term("clamp", a, self._constant(-np.inf), b)
+            if (
+                name == "add"
+                and a.operation == "mul"
+                and any(x.operation in _SMALL for x in a.arguments)
+            ):
+                return self._term("mul add", *a.arguments, b)
+            # The derivative of a maximum asks whether it equals one side, which need not read it.
+            if name == "eq" and b.operation in ("max", "min") and a in b.arguments:
+                other = b.arguments[a is b.arguments[0]]
+                return self._term("ge" if b.operation == "max" else "le", a, other)
+        if name == "div" and 2**-100 < abs(arguments[1].number) < 2**100:  # as XLA does
+            return self._term("mul", arguments[0], self._constant(1 / arguments[1].number))
+        return self._term(name, *arguments)
+
+    def _select(self, which: Term, no: Term, yes: Term) -> Term:
+        tests = which.arguments if which.operation == "mul" else (which,)
+        bounds = {t.operation: t.arguments for t in tests if t.operation in ("gt", "lt")}
+        if len(bounds) == len(tests) and "gt" in bounds and no is self._constant(0):
+            x, low = bounds["gt"]
+            same, high = bounds.get("lt", (x, self._constant(np.nan)))
+            if (
+                same is x
+                and low.operation == high.operation == "constant"
+                and np.isnan(high.number) == ("lt" not in bounds)
+            ):
+                return self._term("within", x, yes, low, high)
+        return self._term("select", which, yes, no)
 
     def _sum(self, x: Value, axes: Collection[int]) -> Term | None:
         runs = runs_of(x.aval.shape, [n for n in range(x.aval.ndim) if n not in axes])
         argument = self._operand(x, x.aval.shape)
         if all(varies for _, varies in runs) or argument.operation == "constant":
             return None
-        if best_extent(x.aval.size, [runs], self._shards) is None:
+        if best_extent(x.aval.size, [runs], self.shards) is None:
             return None
-        return self._term("sum", argument, runs=runs)
-
-    def _as_comparison(self, a: Term, b: Term) -> Term | None:
-        """The derivative of a maximum asks whether it equals one side, which need not read it."""
-        if b.operation not in ("max", "min") or a not in b.arguments:
-            return None
-        other = b.arguments[a is b.arguments[0]]
-        return self._term("ge" if b.operation == "max" else "le", a, other)
+        if argument.operation == "neg":
+            return self._term("sum", *argument.arguments, runs=runs, number=-1.0)
+        return self._term("sum", argument, runs=runs, number=1.0)
 
     def _power(self, x: Term, y: int) -> Term:
         if y < 0:
@@ -157,20 +197,26 @@ _SPELLED: dict[str, Any] = {
     "square": lambda t, x: t._power(x, 2),
     "rsqrt": lambda t, x: t._power(t._term("sqrt", x), -1),
     "not": lambda t, x: t._term("sub", t._constant(1), x),
-    "clamp": lambda t, low, x, high: t._term("min", t._term("max", x, low), high),
-    "select_n": lambda t, which, no, yes: t._term("select", which, yes, no),
+    "clamp": lambda t, low, x, high: t._operation("min", t._operation("max", x, low), high),
+    "select_n": Terms._select,
 }
 
 
-def _sizes_of_data(node: Node) -> Iterator[int]:
-    """Work on weights is left to XLA, which can do it in place."""
-    if (kind := kind_of(node.equation)) and kind is not Kind.KERNEL_GRADIENT:
-        data = node.inputs[0], node.outputs[0]
-        yield from (x.aval.size for x in data if x.aval.size >= _FEWEST_ELEMENTS)
+def _data(graph: Graph) -> Iterator[Any]:
+    """The types of images. Work on weights is left to XLA, which can do it in place."""
+    for node in graph.nodes:
+        if (kind := kind_of(node.equation)) and kind is not Kind.KERNEL_GRADIENT:
+            yield from (x for x in (node.inputs[0].aval, node.aval) if x.size >= _FEWEST_ELEMENTS)
 
 
 def _is_taken(value: Value) -> bool:
-    return value.aval.dtype in (np.float32, np.bool_)
+    return getattr(value.aval, "dtype", None) in (np.float32, np.bool_)
+
+
+def _is_a_mask(value: Value) -> bool:
+    if node := value.made_by("broadcast_in_dim", "convert_element_type"):
+        return _is_a_mask(node.inputs[0])
+    return bool(value.aval.dtype == np.bool_)
 
 
 def _is_in_order(node: Node) -> bool:

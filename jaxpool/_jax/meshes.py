@@ -14,7 +14,7 @@ from jaxpool._plan.sizes import Shape
 Spec: TypeAlias = tuple[Any, ...]
 """For each axis of an array, the explicit mesh axes that it is split over, or None."""
 
-PLACING = ("sharding_constraint", "device_put", "mesh_cast", "reshard", "layout_constraint")
+PLACING = ("sharding_constraint", "device_put", "layout_constraint")
 """Primitives that JAX looks for in a program, to learn where it runs."""
 VARYING = ("pvary", "pbroadcast")
 """Primitives that only change which mesh axes a type varies over."""
@@ -32,19 +32,19 @@ def first_use_only(spec: Sequence[Any]) -> Spec:
     used: set[str] = set()
     kept = []
     for entry in spec:
-        kept.append(entry if used.isdisjoint(_names(entry)) else None)
-        used.update(_names(kept[-1]))
+        kept.append(entry if used.isdisjoint(axis_names(entry)) else None)
+        used.update(axis_names(kept[-1]))
     return tuple(kept)
 
 
 def shard_count(avals: Sequence[Any], entry: Any) -> int:
     count = 1
-    for name in _names(entry):
+    for name in axis_names(entry):
         count *= _on_a_mesh(avals).sharding.mesh.shape[name]
     return count
 
 
-def _names(entry: Any) -> tuple[str, ...]:
+def axis_names(entry: Any) -> tuple[str, ...]:
     return () if entry is None else entry if isinstance(entry, tuple) else (entry,)
 
 
@@ -129,6 +129,28 @@ def with_automatic_sharding(run: Callable[..., Any], results: Sequence[Any]) -> 
             )
 
     return placed
+
+
+def between_meshes(run: Callable[..., Any], arrays: Sequence[Any], results: Sequence[Any]) -> Any:
+    """The same where only some of the operands and results have explicit axes."""
+
+    def mesh_of(aval: Any) -> Any:
+        return (
+            aval.sharding.mesh if is_on_a_mesh(aval) and aval.sharding.mesh.explicit_axes else None
+        )
+
+    def cast(x: Array, mesh: Any, spec: Any) -> Any:
+        with jax.sharding.use_abstract_mesh(mesh):
+            return jax.sharding.reshard(x, spec)
+
+    given = list(map(type_of, arrays))
+    if not (mesh := next(filter(None, map(mesh_of, (*given, *results))), None)):
+        return run(*arrays)
+    mesh = mesh.update_axis_types(dict.fromkeys(mesh.explicit_axes, jax.sharding.AxisType.Auto))
+    arrays = [cast(x, mesh, PartitionSpec()) if mesh_of(a) else x for x, a in zip(arrays, given)]
+    with jax.sharding.use_abstract_mesh(mesh):
+        made = zip(run(*arrays), results)
+    return [cast(x, mesh_of(a), a.sharding) if mesh_of(a) else x for x, a in made]
 
 
 def automatic_devices(context: Any) -> int:

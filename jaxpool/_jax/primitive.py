@@ -3,6 +3,7 @@
 import contextlib
 from collections.abc import Callable, Iterator, Sequence
 from contextvars import ContextVar
+from dataclasses import replace
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -14,9 +15,11 @@ from jax.extend.core import Primitive
 from jax.interpreters import ad, batching, mlir
 
 from jaxpool._jax import checkpoints, jaxprs, meshes
+from jaxpool._jax.batch_splits import BatchSplit, batch_split
+from jaxpool._plan.batches import batched_operands
 from jaxpool._plan.kinds import Kind
 from jaxpool._plan.sizes import Shape, check_result_size
-from jaxpool._plan.target import STOCK, Target
+from jaxpool._plan.target import STOCK, Devices, Target
 
 _PREFIX = "jaxpool_"
 NAMES = {_PREFIX + kind.value: kind for kind in Kind}
@@ -101,14 +104,24 @@ class PlannedPrimitive:
         return results
 
     def _lower(self, context: Any, *values: Any, plan: object, lowering: str) -> Any:
-        target = target_of(context)
+        target, avals = target_of(context), context.avals_in
+        batched = batched_operands(self._kind, plan, [aval.shape for aval in avals])
+        split = batched and lowering == "auto" and split_of(context, (*avals, *context.avals_out))
+        split = split if split and split.holds(avals[0]) else None
+        target = replace(target, devices=Devices()) if split else target
         _OBSERVER.get()(self._kind, plan, target, meshes.is_per_device(context))
 
-        def run(*arrays: Array) -> list[Array]:
-            if any(0 in aval.shape for aval in (*context.avals_in, *context.avals_out)):
-                return [jnp.zeros(aval.shape, aval.dtype) for aval in context.avals_out]
-            results = self._choose(plan, context.avals_in, lowering, target).run(*arrays)
+        def compute(*arrays: Array) -> list[Array]:
+            results = self._choose(plan, arrays if split else avals, lowering, target).run(*arrays)
             return list(results) if self.primitive.multiple_results else [results]
+
+        def run(*arrays: Array) -> list[Array]:
+            if any(0 in aval.shape for aval in (*avals, *context.avals_out)):
+                return [jnp.zeros(aval.shape, aval.dtype) for aval in context.avals_out]
+            if split and batched:
+                adds_up = self._kind is Kind.KERNEL_GRADIENT
+                return list(split.on_shards(compute, arrays, batched, adds_up))
+            return compute(*arrays)
 
         def lenient(*arrays: Array) -> list[Array]:
             # Users' strictness about promotion is for their own code.
@@ -128,6 +141,13 @@ def target_of(context: Any) -> Target:
     return Target.of(
         platforms, meshes.automatic_devices(context), exporting, _has_convolved(context)
     )
+
+
+def split_of(context: Any, avals: Sequence[Any]) -> BatchSplit | None:
+    """On the platforms that have kernels. An export may meet another mesh."""
+    target = target_of(context)
+    usable = target.family in ("cpu", "gpu") and not target.exported
+    return batch_split(context, avals) if usable else None
 
 
 def _has_convolved(context: Any) -> bool:

@@ -11,7 +11,7 @@ from jax.extend import core
 from jax.interpreters import mlir
 
 from jaxpool._jax import jaxprs, meshes
-from jaxpool._jax.primitive import target_of
+from jaxpool._jax.primitive import split_of, target_of
 
 
 class Region(core.Primitive):
@@ -33,7 +33,8 @@ class Region(core.Primitive):
         return core.jaxpr_as_fun(params["jaxpr"])(*arrays)
 
     def _lower(self, context: Any, *values: Any, jaxpr: Any) -> Any:
-        run = self._lowered(jaxpr, target_of(context), None)
+        avals = [x.aval for step in jaxprs.equations(jaxpr) for x in (*step.invars, *step.outvars)]
+        run = self._lowered(jaxpr, target_of(context), split_of(context, avals))
         if run is None:
             return mlir.lower_fun(core.jaxpr_as_fun(jaxpr))(context, *values)
         # A kernel's result does not say that it varies.

@@ -9,6 +9,7 @@ import numpy as np
 from jax import Array
 
 from jaxpool._arrays.dtypes import common_type, is_float8, widened
+from jaxpool._fusion import fused
 from jaxpool._jax.jit import compiled
 from jaxpool._plan.edges import Edges
 from jaxpool._plan.plans import Convolution
@@ -53,18 +54,22 @@ def convolve(
         # The setting may have ended by the time the primitive is lowered.
         plan = replace(plan, precision=jax.default_matmul_precision.value)
     plan = replace(plan, causal=plan.causal or _is_one_sided(plan, edges))
-    y: Array = x.astype(working)
-    if edges and not transposed:
-        y = copy_edges(y, plan=edges, lowering=lowering)
-    operation = input_gradient if transposed else conv
-    ids = () if segments is None else (segments,)
-    y = operation(y, kernel.astype(working), *ids, plan=plan, lowering=lowering)
-    if edges and transposed:
-        y = copy_edges(y, plan=replace(edges, transposed=True), lowering=lowering)
-    if bias is not None:
-        shape = with_sizes((1,) * y.ndim, {plan.channel_position: bias.shape[0]})
-        y = add_broadcast(y.astype(biased), bias.astype(biased).reshape(shape), lowering)
-    return y.astype(dtype)
+
+    def compute(x: Array, kernel: Array, bias: Array | None, *ids: Array) -> Array:
+        y: Array = x.astype(working)
+        if edges and not transposed:
+            y = copy_edges(y, plan=edges, lowering=lowering)
+        operation = input_gradient if transposed else conv
+        y = operation(y, kernel.astype(working), *ids, plan=plan, lowering=lowering)
+        if edges and transposed:
+            y = copy_edges(y, plan=replace(edges, transposed=True), lowering=lowering)
+        if bias is not None:
+            shape = with_sizes((1,) * y.ndim, {plan.channel_position: bias.shape[0]})
+            y = add_broadcast(y.astype(biased), bias.astype(biased).reshape(shape), lowering)
+        return y.astype(dtype)
+
+    operands = x, kernel, bias, *(() if segments is None else (segments,))
+    return compute(*operands) if bias is None else fused(compute, *operands)
 
 
 @compiled("plan", "channels", "lowering", "dtype", "edges")

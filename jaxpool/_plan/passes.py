@@ -54,9 +54,10 @@ class Extent(NamedTuple):
         if (parts := _cut(outer, self.rows)) is None or (self.columns > 1 and not columns):
             return None
         blocks, rows = parts
-        per_row = any(varies for _, varies in rows)
-        if per_row and any(varies for _, varies in columns):
+        by_row, by_column = (any(varies for _, varies in part) for part in (rows, columns))
+        if by_row and by_column:
             return None
+        per_row = by_row or (not by_column and _PER_ROW * self.rows < self.columns)
         kept = blocks + (rows if per_row else columns)
         own = tuple(size if varies else 1 for size, varies in kept)
         return Placement(per_row, own, tuple(size for size, _ in kept))

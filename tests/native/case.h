@@ -28,8 +28,13 @@ class Case {
   void check_resize();
   void check_boxes();
   void check_grid();
+  void check_pass();
 
  private:
+  // Of `x`, as it is after `run`.
+  void check_pass(Index blocks, Index rows, Index columns, Data& x,
+                  const std::function<void(Pass&)>& run);
+
   Index between(Index low, Index high) { return low + random_() % (high - low + 1); }
   Index one_of(std::initializer_list<Index> options) {
     return options.begin()[between(0, options.size() - 1)];

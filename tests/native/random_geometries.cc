@@ -24,6 +24,7 @@ int main(int count, char** arguments) {
     random_case.check_resize();
     random_case.check_boxes();
     random_case.check_grid();
+    random_case.check_pass();
   }
   std::printf("%d cases agree\n", cases);
 }

@@ -128,6 +128,15 @@ void Case::check_convolution(const Algorithm& algorithm, const std::string& name
   found = Data(w.size(), kUnwritten);
   weight_gradient(workers(), algorithm, c, x.data(), g.data(), found.data());
   compare(name + " weight gradient", found, dw, 1e-5);
+  if (c.planes || c.segments) return;
+  const bool forward = between(0, 1);
+  const Index channels = c.groups * (forward ? c.outputs : c.inputs);
+  found = Data(forward ? outputs : inputs, kUnwritten);
+  check_pass(c.batch, found.size() / c.batch / channels, channels, found, [&](Pass& pass) {
+    c.epilogue = &pass;
+    convolve(workers(), algorithm, c, forward ? Direction::kForward : Direction::kBackward,
+             (forward ? x : g).data(), w.data(), found.data());
+  });
 }
 
 void Case::check_transpose() {

@@ -14,21 +14,22 @@ from jaxpool._backends.cpu import convolution_calls, library
 from jaxpool._plan.passes import Extent, Role
 
 OPERATIONS = (
-    *("load", "store", "add", "sub", "sub from", "mul", "div", "div into", "max", "min"),
-    *("lt", "le", "gt", "ge", "eq", "ne", "select"),
+    *("store", "accumulate", "accumulate product"),
+    *("load", "add", "sub", "sub from", "mul", "div", "div into", "max", "min"),
+    *("lt", "le", "gt", "ge", "eq", "ne", "mul add", "add product", "select", "clamp", "within"),
     *("neg", "abs", "sqrt", "exp", "expm1", "log", "log1p", "tanh", "logistic", "erf", "erfc"),
 )
 
 
 @dataclass
 class Program:
-    """A slot has a role and a number: of an operand, from -1 down of a result, or a constant's bits.
+    """A slot has a role and a number: of an operand, of a result from -1 down, or a float's bits.
 
-    An instruction is an operation and two slots. `aliases` are the results that overwrite operands.
+    An instruction is an operation and its slots. `aliases` are the results that overwrite operands.
     """
 
     slots: list[tuple[Role, int]] = field(default_factory=list)
-    instructions: list[tuple[str, int, int]] = field(default_factory=list)
+    instructions: list[tuple[str, list[int]]] = field(default_factory=list)
     aliases: dict[int, int] = field(default_factory=dict)
 
 
@@ -51,7 +52,9 @@ def run(
         aliases=program.aliases,
         extent=extent,
         slots=program.slots,
-        program=[(OPERATIONS.index(name), *slots) for name, *slots in program.instructions],
+        program=[
+            (OPERATIONS.index(name), *slots, 0, 0, 0)[:4] for name, slots in program.instructions
+        ],
         **(_describe(*conv, extent) if conv else {}),
     )
     return outputs

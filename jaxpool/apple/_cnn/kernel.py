@@ -11,6 +11,7 @@ from jax.typing import ArrayLike
 
 from jaxpool._arguments.arrays import array
 from jaxpool._arguments.values import Sizes, integer, lowering_name
+from jaxpool._fusion import fused
 from jaxpool._jax.jit import compiled
 from jaxpool._ops.edges import paste, reframe
 from jaxpool._plan.axis import Axes, Axis
@@ -205,7 +206,7 @@ class MPSCNNKernel(Record):
 def _encode(kernel: MPSCNNKernel, constants: Any, source: Array, destination: Array | None) -> Any:
     shape_of("source", source.shape, "NHWC", 3)
     if destination is None:
-        return kernel._encode_whole(source, constants)
+        return fused(lambda: kernel._encode_whole(source, constants))
     shape_of("destination", destination.shape, "NHWC", 3)
     batches = (image if image.ndim == 4 else image[None] for image in (source, destination))
     return kernel._encode_into(next(batches), next(batches), constants).reshape(destination.shape)

@@ -3,6 +3,8 @@
 // Each job packs its own operands, in blocks that fit the second-level cache, so jobs share
 // nothing and no array is copied whole.
 
+#include <cmath>
+
 #include "conv/im2col.h"
 #include "conv/weights.h"
 #include "kernels.h"
@@ -11,7 +13,7 @@
 namespace jaxpool {
 namespace {
 
-constexpr Index kDepth = 384, kRowUnit = 24;
+constexpr Index kDepth = 384, kRowUnit = kRegisters == 16 ? 6 : 12;
 
 // One group's share of a job's columns.
 struct Columns {
@@ -40,11 +42,13 @@ Workers sized_for(const Workers& workers, const Convolution& c) {
   return workers.sized_for(c.products() / std::min({c.inputs, c.outputs, kLanes}));
 }
 
-// One job's weights, as panels for each chunk of the depth. All are packed up front if they fit the
-// cache, and otherwise each when it is asked for.
+// One job's weights, as panels for each chunk of the depth. All are packed up front if they are
+// reused and fit the cache, and otherwise each when it is asked for.
 class PackedWeights {
  public:
-  PackedWeights(const PhaseGrid& grid, const Weights& w, Columns columns)
+  static constexpr Index kResidentFloats = 80 << 10;
+
+  PackedWeights(const PhaseGrid& grid, const Weights& w, Columns columns, bool is_reused)
       : panels(w.to),
         grid_(grid),
         w_(w),
@@ -54,6 +58,7 @@ class PackedWeights {
         chunks_(std::max<Index>(ceil_div(ceil_div(depth_, unit_), kDepth / unit_), 1)),
         count_(chunks_ * columns.groups.size() * columns.panels.size()),
         panel_size_(chunk(0).size() * panel_step(panels[0].size())),
+        are_resident_(is_reused && count_ * panel_size_ <= kResidentFloats),
         memory_(panel_size_ * (are_resident() ? count_ : 1)) {
     if (!are_resident()) return;
     float* to = memory_.data();
@@ -65,7 +70,7 @@ class PackedWeights {
     }
   }
 
-  bool are_resident() const { return count_ * panel_size_ <= kResidentFloats; }
+  bool are_resident() const { return are_resident_; }
   Index chunks() const { return chunks_; }
   Range chunk(Index n) const { return share(depth_, chunks_, n, unit_); }
 
@@ -76,11 +81,24 @@ class PackedWeights {
            (row * columns_.panels.size() + p - columns_.panels.begin) * panel_size_;
   }
 
+  // What is packed next, so that it can be fetched meanwhile.
+  Lookahead after(Index n, Index group, Index p) const {
+    if (++p == columns_.panels.end) p = columns_.panels.begin, ++group;
+    if (group == columns_.groups.end) group = columns_.groups.begin, ++n;
+    if (are_resident() || n == chunks_) return {};
+    const Range depth = chunk(n), targets = panels[p];
+    const Index step = quotient(depth.begin, w_.from);
+    const float* first = w_.at(grid_.tap(step), group, depth.begin - step * w_.from, targets.begin);
+    if (w_.to_step == 1) return {first, 0, w_.from_step, depth.size(), targets.size()};
+    return {first, 0, w_.to_step, targets.size(), std::min(depth.size(), w_.from)};
+  }
+
+  const Weights& weights() const { return w_; }
+  Columns columns() const { return columns_; }
+
   const PanelSplit panels;
 
  private:
-  static constexpr Index kResidentFloats = 80 << 10;
-
   // Chunks of whole steps make a panel one rectangle of the weights.
   static Index chunk_unit(Index channels) {
     const Index part = channels / ceil_div(channels, kDepth);
@@ -100,24 +118,30 @@ class PackedWeights {
   const Weights& w_;
   Columns columns_;
   Index depth_, unit_, chunks_, count_, panel_size_;
+  bool are_resident_;
   Scratch memory_;
 };
 
 // Beside resident weights, small blocks of targets keep the patches close at hand. Other weights
 // are packed for each block, which must be large to repay that.
 constexpr Index kSmallBlock = 24, kLargeBlock = 240;
+// Floats of a block's patches and results that stay in the first-level cache.
+constexpr Index kCached = 4096;
 
-void convolve_targets(const Convolution& c, const PhaseGrid& grid, const Weights& w,
-                      Columns columns, Range targets, const float* from, Output to) {
-  const Index groups = c.groups;
-  Epilogue epilogue(c.epilogue);
-  const PackedWeights packed(grid, w, columns);
+void convolve_targets(const PhaseGrid& grid, Index groups, const PackedWeights& packed,
+                      Range targets, const float* from, Output to, Epilogue& epilogue) {
+  const Weights& w = packed.weights();
+  const Columns columns = packed.columns();
   Im2col im2col(grid, groups, w.from, groups * w.to);
-  const Index blocks = ceil_div(targets.size(), packed.are_resident() ? kSmallBlock : kLargeBlock);
+  const Index fitting =
+      kCached / (packed.chunk(0).size() + groups * w.to) / kSmallBlock * kSmallBlock;
+  const Index blocks = ceil_div(
+      targets.size(), packed.are_resident() ? std::max(fitting, kSmallBlock) : kLargeBlock);
   const Index longest = share(targets.size(), blocks, 0, kRowUnit).size();
   const Scratch buffer(Im2col::block_size(longest, packed.chunk(0).size()));
   for (Index block = 0; block < blocks; ++block) {
     const Range rows = share(targets.size(), blocks, block, kRowUnit);
+    if (rows.size() == 0) break;
     im2col.choose_targets({targets.begin + rows.begin, targets.begin + rows.end});
     for (Index n = 0; n < packed.chunks(); ++n) {
       const Range depth = packed.chunk(n);
@@ -127,16 +151,54 @@ void convolve_targets(const Convolution& c, const PhaseGrid& grid, const Weights
         for (Index p = columns.panels.begin; p < columns.panels.end; ++p) {
           const Range some = packed.panels[p];
           gemm(lhs, packed.panel(n, group, p), im2col.targets(to.from(group * w.to + some.begin)),
-               {rows.size(), depth.size(), some.size()}, n > 0);
+               {rows.size(), depth.size(), some.size()}, n > 0, packed.after(n, group, p));
         }
       }
     }
     if (!epilogue) continue;
     const Range own{columns.groups.begin * w.to + packed.panels[columns.panels.begin].begin,
                     (columns.groups.end - 1) * w.to + packed.panels[columns.panels.end - 1].end};
-    im2col.for_each_run([&](Range pixels) { epilogue.run(pixels, own); });
+    im2col.for_each_run([&](Range pixels, Index step) { epilogue.run(pixels, own, step); });
   }
   epilogue.finish();
+}
+
+// Into parts of the targets and shares of the columns, so that the last thread ends soonest.
+std::pair<Index, ColumnShares> divide(const Workers& workers, const PhaseGrid& grid, Index grids,
+                                      Index groups, const Weights& w) {
+  // In products of vectors: packing a vector, copying one of patches, and starting a job.
+  constexpr double kPacking = 12, kCopying = 4, kStarting = 2000;
+  const Index panels = PanelSplit(w.to).count, threads = workers.threads();
+  const double depth = std::max<Index>(grid.steps(), 1) * w.from;
+  // The grids of one part read the same sources, so they follow each other, and parts are short.
+  const Index fewest = grids > 1 ? ceil_div(grid.size(), 2 * kLargeBlock) : 1;
+  std::pair<Index, ColumnShares> best{1, {groups, panels, 1}};
+  double least = INFINITY;
+  for (Index wanted = 1; wanted <= std::min(groups * panels, workers.balanced_jobs()); ++wanted) {
+    const ColumnShares shares(groups, panels, wanted);
+    const Columns most = shares[0];
+    const double vectors =
+        double(most.groups.size()) * most.panels.size() * ceil_div(ceil_div(w.to, kLanes), panels);
+    const bool packs_once =
+        grid.size() > kLargeBlock && vectors * kLanes * depth <= PackedWeights::kResidentFloats;
+    for (Index rounds : {1, 2, 4, 8}) {
+      const Index kinds = grids * shares.count();
+      const Index parts =
+          std::min(std::max(rounds * threads / kinds, fewest), ceil_div(grid.size(), kRowUnit));
+      const Index rows = share(grid.size(), parts, 0, kRowUnit).size();
+      const double turns = ceil_div(parts * kinds, threads);
+      const double packings = !packs_once ? turns * ceil_div(rows, kLargeBlock)
+                              : kinds > 1 ? turns
+                                          : 1;
+      const double job =
+          rows * depth * (vectors + most.groups.size() * kCopying / kLanes) + kStarting;
+      // A thread may be held up, and shorter jobs make up for more of that.
+      const double time =
+          (turns + (threads > 1) * 0.15) * job + packings * vectors * depth * kPacking;
+      if (time < least) least = time, best = {parts, shares};
+    }
+  }
+  return best;
 }
 
 void convolve(const Workers& all, const Convolution& c, Direction direction, const float* from,
@@ -144,17 +206,24 @@ void convolve(const Workers& all, const Convolution& c, Direction direction, con
   const Workers workers = sized_for(all, c);
   const ImageMap maps(c.axes, direction);
   const Weights w(c, direction, weights);
-  const Index grids = PhaseGrid::count(maps), wanted = ceil_div(workers.balanced_jobs(), grids);
-  // The grids of one part read the same sources, so they follow each other, and parts are short.
-  const Index blocks = ceil_div(PhaseGrid(maps, c.batch, 0).size(), kLargeBlock);
-  const Index fewest = std::min(blocks, std::max(2 * wanted, grids > 1 ? blocks / 2 : 1));
-  const ColumnShares shares(c.groups, PanelSplit(w.to).count, ceil_div(wanted / 2 + 1, fewest));
-  const Index parts = workers.evened(fewest, grids * shares.count());
-  workers.run(parts * grids * shares.count(), [&](Index job) {
-    const PhaseGrid grid(maps, c.batch, job / shares.count() % grids, c.segments);
-    const Range targets = share(grid.size(), parts, job / shares.count() / grids, kRowUnit);
-    if (targets.size() > 0)
-      convolve_targets(c, grid, w, shares[job % shares.count()], targets, from, {to});
+  const Index grids = PhaseGrid::count(maps);
+  const auto division = divide(workers, PhaseGrid(maps, c.batch, 0), grids, c.groups, w);
+  const Index parts = division.first;
+  const ColumnShares& shares = division.second;
+  workers.run_teams(parts * grids * shares.count(), [&](Workers::Queue& queue) {
+    Epilogue epilogue(c.epilogue);
+    const Index kinds = grids * shares.count();
+    Index job;
+    for (bool has_one = queue.take(job); has_one;) {
+      const Index kind = job % kinds;
+      const PhaseGrid grid(maps, c.batch, kind / shares.count(), c.segments);
+      const PackedWeights packed(grid, w, shares[kind % shares.count()], grid.size() > kLargeBlock);
+      do {
+        const Range targets = share(grid.size(), parts, job / kinds, kRowUnit);
+        if (targets.size() > 0)
+          convolve_targets(grid, c.groups, packed, targets, from, {to}, epilogue);
+      } while ((has_one = queue.take(job)) && job % kinds == kind);
+    }
   });
 }
 

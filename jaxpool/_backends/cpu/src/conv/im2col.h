@@ -46,12 +46,18 @@ class Im2col {
   // Where the chosen targets lie in an array of them.
   Output targets(Output array) const;
 
-  // Calls `job` with the chosen targets, in runs of neighbouring pixels.
+  // Calls `job(pixels, step)` with the chosen targets, in runs that are evenly spaced.
   template <class Job>
   void for_each_run(Job&& job) const {
-    if (is_in_order_) return job(targets_);
-    for (Index offset : target_offsets_)
-      job(Range{offset / target_channels_, offset / target_channels_ + 1});
+    if (is_in_order_) return job(targets_, 1);
+    const Index step = grid_.maps_.x.phases(), count = target_offsets_.size();
+    for (Index first = 0, n = 1; first < count; ++n) {
+      if (n < count && target_offsets_[n] == target_offsets_[n - 1] + step * target_channels_)
+        continue;
+      const Index pixel = target_offsets_[first] / target_channels_;
+      job(Range{pixel, pixel + (n - first - 1) * step + 1}, step);
+      first = n;
+    }
   }
 
   // With a vector to spare.

@@ -9,17 +9,19 @@ namespace {
 constexpr int rows_for(int vectors) { return std::min<int>(kRegisters * 3 / 4 / vectors, 8); }
 
 // One tile of the product stays in registers over the whole depth, while the next tile's rows are
-// fetched. Rows past the end repeat the last one, and are not written.
-template <int Rows, int Vectors>
+// fetched. Rows past the end repeat the last one, and are not written. A `Plain` tile is whole, and
+// its rows are evenly spaced.
+template <int Rows, int Vectors, bool Plain>
 JAXPOOL_INLINE void microkernel(const Lhs& lhs, const float* panel, const Output& output,
                                 const GemmShape& shape, Index first, bool accumulate) {
   const float* rows[Rows];
   Floats sums[Rows][Vectors];
   unroll<Rows>([&](auto m) JAXPOOL_INLINED {
-    rows[m] = lhs.data + std::min(first + m, shape.rows - 1) * lhs.row_step;
-    const Index next = output.offset(first + Rows + m, shape.rows);
+    rows[m] = lhs.data + (Plain ? first + m : std::min(first + m, shape.rows - 1)) * lhs.row_step;
+    const Index next =
+        Plain ? (first + Rows + m) * output.row_step : output.offset(first + Rows + m, shape.rows);
     unroll<Vectors>([&](auto v) JAXPOOL_INLINED {
-      prefetch(output.data, next + v * kLanes);
+      if (v * kLanes % kLine == 0) prefetch(output.data, next + v * kLanes);
       sums[m][v] = Floats{};
     });
   });
@@ -36,6 +38,19 @@ JAXPOOL_INLINE void microkernel(const Lhs& lhs, const float* panel, const Output
     });
     prefetch(lhs.data, upcoming);
   }
+  if constexpr (Plain) {
+    auto each = [&](auto result) JAXPOOL_INLINED {
+      float* row = output.data + first * output.row_step;
+      unroll<Rows>([&](auto m) JAXPOOL_INLINED {
+        unroll<Vectors>([&](auto v) JAXPOOL_INLINED {
+          store(row + v * kLanes, result(row + v * kLanes, sums[m][v]));
+        });
+        row += output.row_step;
+      });
+    };
+    if (accumulate) return each([](float* at, Floats v) JAXPOOL_INLINED { return load(at) + v; });
+    return each([](float*, Floats v) JAXPOOL_INLINED { return v; });
+  }
   const Lanes whole(kLanes), last(shape.columns - (Vectors - 1) * kLanes);
   unroll<Rows>([&](auto m) JAXPOOL_INLINED {
     if (first + m >= shape.rows) return;
@@ -49,22 +64,32 @@ JAXPOOL_INLINE void microkernel(const Lhs& lhs, const float* panel, const Output
 }
 
 template <int Vectors>
-void gemm_rows(Lhs lhs, const float* panel, Output output, GemmShape shape, bool accumulate) {
+void gemm_rows(Lhs lhs, const float* panel, Output output, GemmShape shape, bool accumulate,
+               Lookahead next) {
   constexpr int kRows = rows_for(Vectors), kFewRows = kRows / 2;
   Index first = 0;
+  next.pace(ceil_div(shape.rows, kRows));
+  if (!output.offsets && shape.columns == Vectors * kLanes) {
+    for (; first + kRows <= shape.rows; first += kRows) {
+      next.turn();
+      microkernel<kRows, Vectors, true>(lhs, panel, output, shape, first, accumulate);
+    }
+  }
   for (; shape.rows - first > kFewRows; first += kRows) {
-    microkernel<kRows, Vectors>(lhs, panel, output, shape, first, accumulate);
+    next.turn();
+    microkernel<kRows, Vectors, false>(lhs, panel, output, shape, first, accumulate);
   }
   if (first < shape.rows) {
-    microkernel<kFewRows, Vectors>(lhs, panel, output, shape, first, accumulate);
+    microkernel<kFewRows, Vectors, false>(lhs, panel, output, shape, first, accumulate);
   }
 }
 
 }  // namespace
 
-void gemm(Lhs lhs, const float* panel, Output output, GemmShape shape, bool accumulate) {
+void gemm(Lhs lhs, const float* panel, Output output, GemmShape shape, bool accumulate,
+          Lookahead next) {
   with_constant<kPanel / kLanes>(ceil_div(shape.columns, kLanes), [&](auto vectors) {
-    gemm_rows<vectors>(lhs, panel, output, shape, accumulate);
+    gemm_rows<vectors>(lhs, panel, output, shape, accumulate, next);
   });
 }
 

@@ -30,8 +30,8 @@ struct GemmShape {
   Index rows, depth, columns;
 };
 
-// Writes lhs times panel to the output, or with `accumulate` adds it.
-void gemm(Lhs, const float* panel, Output, GemmShape, bool accumulate);
+// Writes lhs times panel to the output, or with `accumulate` adds it. Meanwhile it fetches `next`.
+void gemm(Lhs, const float* panel, Output, GemmShape, bool accumulate, Lookahead next = {});
 
 // Copies element (k, n) of a matrix, at k * depth_step + n * column_step, into a panel. One of the
 // steps is 1.

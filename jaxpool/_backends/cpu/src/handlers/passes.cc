@@ -11,7 +11,7 @@ BoundPass::BoundPass(const Call& call) {
   pass.blocks = blocks, pass.rows = rows, pass.columns = columns;
   const Index size = checked_product({blocks, rows, columns});
   const Numbers slots = call.numbers("slots"), code = call.numbers("program");
-  require(slots.size % 2 == 0 && code.size % 3 == 0, "an attribute has the wrong length");
+  require(slots.size % 2 == 0 && code.size % 4 == 0, "an attribute has the wrong length");
   constants_.reserve(slots.size);
   using Role = Pass::Role;
   for (const Index* at = slots.data; at != slots.data + slots.size; at += 2) {
@@ -35,14 +35,15 @@ BoundPass::BoundPass(const Call& call) {
     }
     pass.arrays.push_back({role, data});
   }
-  for (const Index* at = code.data; at != code.data + code.size; at += 3) {
+  for (const Index* at = code.data; at != code.data + code.size; at += 4) {
     require(at[0] >= 0 && at[0] < Index(Operation::kCount), "unknown operation");
-    require(std::max<size_t>(at[1], at[2]) < pass.arrays.size(), "there is no such slot");
+    for (size_t slot : {at[1], at[2], at[3]})
+      require(slot < pass.arrays.size(), "there is no such slot");
     const Role role = pass.arrays[at[1]].role;
     require(
-        Operation(at[0]) != Operation::kStore || role == Role::kStored || role >= Role::kColumnSum,
+        Operation(at[0]) >= Operation::kLoad || role == Role::kStored || role >= Role::kColumnSum,
         "an operand cannot be stored to");
-    pass.program.push_back({Operation(at[0]), int32_t(at[1]), int32_t(at[2])});
+    pass.program.push_back({Operation(at[0]), {int32_t(at[1]), int32_t(at[2]), int32_t(at[3])}});
   }
 }
 

@@ -15,8 +15,8 @@ class Epilogue {
   }
 
   explicit operator bool() const { return job_.has_value(); }
-  void run(Range pixels, Range channels) {
-    if (job_) job_->run(pixels, channels);
+  void run(Range pixels, Range channels, Index step = 1) {
+    if (job_) job_->run(pixels, channels, step);
   }
   void finish() {
     if (job_) job_->finish();

@@ -11,6 +11,9 @@ using Role = Pass::Role;
 
 // Tiles of about the first size stay in the first-level cache beside their operands' copies.
 constexpr Index kUsualTile = 512, kLargestTile = 2048;
+// Narrower pieces of rows are gathered into a tile.
+constexpr Index kWideBand = 256;
+constexpr Index kAhead = 1024;
 // Sums move to float64 after this many tiles.
 constexpr Index kRecentTiles = 32;
 
@@ -24,6 +27,10 @@ Index rows_in_a_tile(Index columns) {
 // It may run a vector over.
 JAXPOOL_INLINE void fill(float* to, Index count, float value) {
   for (Index n = 0; n < count; keep_in_register(n += kLanes)) store(to + n, splat(value));
+}
+
+JAXPOOL_INLINE void copy_exactly(const float* from, float* to, Index count) {
+  for (Index n = 0; n < count; n += kLanes) Lanes(count - n).store(to + n, load(from + n));
 }
 
 JAXPOOL_INLINE float sum_of(const float* terms, Index count) {
@@ -41,10 +48,9 @@ void Pass::run(const Workers& all) {
   const Workers workers = all.sized_for(double(size()) * (4 + program.size()) / kLanes);
   const Index unit = std::min(rows_in_a_tile(columns) * columns, kLargestTile);
   const Index jobs = std::min(ceil_div(size(), unit), workers.balanced_jobs());
-  workers.run(jobs, [&](Index n) {
+  workers.run_teams(jobs, [&](Workers::Queue& queue) {
     PassJob job(*this);
-    job.run(share(size(), jobs, n, unit));
-    job.finish();
+    for (Index n; queue.take(n); job.finish()) job.run(share(size(), jobs, n, unit));
   });
   finish();
 }
@@ -53,140 +59,155 @@ void Pass::finish() {
   std::sort(partials.begin(), partials.end(), [](const Partial& a, const Partial& b) {
     return std::tie(a.slot, a.offset, a.first) < std::tie(b.slot, b.offset, b.first);
   });
+  // Bands can overlap, so each run of overlapping ones is added up as a whole.
+  std::vector<double> total;
   for (auto next = partials.begin(); next != partials.end();) {
-    Partial& total = *next;
-    while (++next != partials.end() && next->slot == total.slot && next->offset == total.offset) {
-      for (size_t n = 0; n < total.sums.size(); ++n) total.sums[n] += next->sums[n];
-    }
-    std::copy(total.sums.begin(), total.sums.end(), arrays[total.slot].data + total.offset);
+    const Partial& first = *next;
+    total.clear();
+    do {
+      const size_t start = next->offset - first.offset;
+      total.resize(std::max(total.size(), start + next->sums.size()));
+      for (size_t n = 0; n < next->sums.size(); ++n) total[start + n] += next->sums[n];
+    } while (++next != partials.end() && next->slot == first.slot &&
+             next->offset < first.offset + Index(total.size()));
+    std::copy(total.begin(), total.end(), arrays[first.slot].data + first.offset);
   }
   partials.clear();
 }
 
 PassJob::PassJob(Pass& pass)
     : pass_(pass),
-      tile_rows_(rows_in_a_tile(pass.columns)),
-      tile_size_(std::min(tile_rows_ * pass.columns, kLargestTile)),
-      pitch_(odd_lines(tile_size_ + 2 * kStrip)),
+      pitch_(odd_lines(kLargestTile + 2 * kStrip + kLanes)),
       memory_(pitch_ * pass.arrays.size()),
       slots_(pass.arrays.size()),
-      tails_(slots_),
-      partials_(slots_.size()),
-      recent_(slots_.size()) {
+      tails_(slots_) {
   for (size_t n = 0; n < slots_.size(); ++n) {
-    const auto [role, data] = pass.arrays[n];
-    tails_[n] = {buffer(n) - kStrip, 0};
-    fill(tails_[n].data, kStrip, role == Role::kScalar ? *data : 0);
-    slots_[n] = role == Role::kScalar || role == Role::kTemporary ? tails_[n] : Slot{buffer(n), -1};
-    if (role == Role::kColumnSum) recent_[n].resize(pass.columns + kLanes);
+    slots_[n] = tails_[n] = {buffer(n) - kStrip, 0};
+    fill(tails_[n].data, kStrip, role(n) == Role::kScalar ? *pass.arrays[n].data : 0);
+    if (role(n) == Role::kScalar || role(n) == Role::kTemporary) continue;
+    slots_[n] = {buffer(n), -1};
+    if (role(n) != Role::kPerColumn)
+      (role(n) == Role::kColumnSum ? column_sums_ : moving_).push_back(n);
   }
-}
-
-void PassJob::run(Range pixels, Range channels) {
-  const Index row = pass_.columns;
-  if (channels.size() == row) return run({pixels.begin * row, pixels.end * row});
-  for (Index n = pixels.begin; n < pixels.end; ++n)
-    run({n * row + channels.begin, n * row + channels.end});
 }
 
 void PassJob::run(Range elements) {
   const Index columns = pass_.columns;
   for (Index at = elements.begin; at < elements.end;) {
-    const Index row = quotient(at, columns), block = quotient(row, pass_.rows);
-    Tile tile{at, block, row, at - row * columns, 1, 0};
-    tile.width = std::min({columns - tile.column, elements.end - at, tile_size_});
-    if (tile.width == columns) {
-      const Index left =
-          std::min(quotient(elements.end - at, columns), (block + 1) * pass_.rows - row);
-      tile.rows = std::min(left, tile_rows_);
-    }
-    if (block != block_ || ++recent_tiles_ == kRecentTiles) widen_recent_sums();
-    point_slots(tile);
-    interpret_tile(tile.rows * tile.width);
-    for (size_t n = 0; n < slots_.size(); ++n) add_up(n, tile);
-    at += tile.rows * tile.width;
+    const Index row = at / columns, first = at % columns, left = elements.end - at;
+    const Index width = std::min(columns - first, left),
+                rows = width < columns ? 1 : left / columns;
+    run({row, row + rows}, {first, first + width});
+    at += rows * width;
   }
 }
 
-void PassJob::point_slots(const Tile& tile) {
-  const Index columns = pass_.columns;
-  for (size_t n = 0; n < slots_.size(); ++n) {
-    const auto [role, data] = pass_.arrays[n];
-    if (role == Role::kFull || role == Role::kStored) {
-      slots_[n].data = data + tile.first;
-    } else if (role == Role::kPerColumn && tile_rows_ == 1) {
-      slots_[n].data = data + tile.block * columns + tile.column;
-    } else if (role == Role::kPerColumn) {
-      for (Index row = 0; tile.block != block_ && row < tile_rows_; ++row)
-        copy_to_vectors(data + tile.block * columns, buffer(n) + row * columns, columns);
-      slots_[n].data = buffer(n) + tile.column;
-    } else if (role == Role::kPerRow) {
-      for (Index row = 0; row < tile.rows; ++row)
-        fill(buffer(n) + row * columns, tile.width, data[tile.row + row]);
+void PassJob::run(Range rows, Range columns, Index step) {
+  for (Index first = columns.begin; first < columns.end; first += kLargestTile) {
+    const Range band{first, std::min(first + kLargestTile, columns.end)};
+    for (Index row = rows.begin; row < rows.end;) {
+      const Index block = quotient(row, pass_.rows),
+                  end = std::min(rows.end, (block + 1) * pass_.rows);
+      lay_out(block, band, row);
+      for (Index left = ceil_div(end - row, step), count; left > 0; left -= count) {
+        run_tile(row, count = std::min(left, band_.rows), step);
+        row += count * step;
+      }
     }
   }
-  block_ = tile.block;
+}
+
+void PassJob::lay_out(Index block, Range columns, Index row) {
+  const Index width = columns.size(), offset = block * pass_.columns + columns.begin;
+  if (block != band_.block || columns.begin != band_.first || width != band_.width) {
+    widen_recent_sums();
+    const bool by_row = width < pass_.columns && width >= kWideBand;
+    band_ = {block, columns.begin, width, by_row ? 1 : rows_in_a_tile(width)}, is_open_ = false;
+    for (size_t n = 0; n < slots_.size(); ++n) {
+      if (role(n) == Role::kColumnSum) fill(buffer(n), band_.rows * width + kStrip, 0);
+      for (Index copy = 0; role(n) == Role::kPerColumn && copy < band_.rows; ++copy)
+        copy_to_vectors(pass_.arrays[n].data + offset, buffer(n) + copy * width, width);
+    }
+  }
+  if (std::exchange(is_open_, true)) return;
+  open_ = partials_.size();
+  for (size_t n : column_sums_)
+    partials_.push_back({n, offset, row * pass_.columns, std::vector<double>(width)});
+}
+
+void PassJob::run_tile(Index row, Index rows, Index step) {
+  const Index width = band_.width, pitch = step * pass_.columns;
+  const Index first = row * pass_.columns + band_.first;
+  const bool gathers = rows > 1 && pitch != width;
+  upcoming_.clear();
+  for (size_t n : moving_) {
+    const bool streams =
+        role(n) <= Role::kStored && pitch == width && first + kAhead < pass_.size();
+    if (streams) upcoming_.push_back(pass_.arrays[n].data + first + kAhead);
+  }
+  for (size_t n : moving_) {
+    float* const data = pass_.arrays[n].data;
+    if (role(n) == Role::kFull || role(n) == Role::kStored)
+      slots_[n].data = gathers ? buffer(n) : data + first;
+    for (Index k = 0; gathers && role(n) == Role::kFull && k < rows; ++k)
+      copy_to_vectors(data + first + k * pitch, buffer(n) + k * width, width);
+    for (Index k = 0; role(n) == Role::kPerRow && k < rows; ++k)
+      fill(buffer(n) + k * width, width, data[row + k * step]);
+  }
+  interpret_in_place(rows * width);
+  for (size_t n : moving_) {
+    if (role(n) == Role::kRowSum) add_rows(n, row, rows, step);
+    for (Index k = 0; gathers && role(n) == Role::kStored && k < rows; ++k)
+      copy_exactly(buffer(n) + k * width, pass_.arrays[n].data + first + k * pitch, width);
+  }
+  if (++recent_tiles_ == kRecentTiles) widen_recent_sums();
 }
 
 // What is left after the whole strips goes through a strip of each slot's own.
-void PassJob::interpret_tile(Index count) {
+void PassJob::interpret_in_place(Index count) {
   const Index rest = count % kStrip, whole = count - rest;
-  interpret(pass_.program, slots_.data(), whole);
+  interpret(pass_.program, slots_.data(), whole, upcoming_);
   if (!rest) return;
-  auto is_written = [&](size_t n) {
-    const Role role = pass_.arrays[n].role;
-    return role == Role::kStored || role == Role::kColumnSum || role == Role::kRowSum;
-  };
   for (size_t n = 0; n < slots_.size(); ++n) {
-    if (slots_[n].mask && !is_written(n))
+    if (slots_[n].mask && role(n) != Role::kStored && role(n) != Role::kRowSum)
       copy_to_vectors(slots_[n].data + whole, tails_[n].data, rest);
   }
   interpret(pass_.program, tails_.data(), kStrip);
   for (size_t n = 0; n < slots_.size(); ++n) {
-    if (is_written(n)) std::copy_n(tails_[n].data, rest, slots_[n].data + whole);
+    if (role(n) == Role::kStored || role(n) == Role::kColumnSum || role(n) == Role::kRowSum)
+      copy_exactly(tails_[n].data, slots_[n].data + whole, rest);
   }
 }
 
-void PassJob::add_up(size_t slot, const Tile& tile) {
-  const auto [role, data] = pass_.arrays[slot];
-  const float* const terms = buffer(slot);
-  if (role == Role::kColumnSum) {
-    partial(slot, tile.block * pass_.columns, pass_.columns, tile.first);
-    float* const sums = recent_[slot].data() + tile.column;
-    for (Index n = 0; n < tile.width; n += kLanes) {
-      const Lanes lanes(tile.width - n);
-      Floats sum{};
-      for (Index row = 0; row < tile.rows; ++row) sum += lanes.load(terms + row * tile.width + n);
-      store(sums + n, load(sums + n) + sum);
+void PassJob::add_rows(size_t slot, Index row, Index rows, Index step) {
+  for (Index k = 0; k < rows; ++k, row += step) {
+    const float sum = sum_of(buffer(slot) + k * band_.width, band_.width);
+    if (band_.width == pass_.columns) {
+      pass_.arrays[slot].data[row] = sum;
+    } else {
+      partials_.push_back({slot, row, band_.first, {sum}});
     }
-  } else if (role == Role::kRowSum && tile.width < pass_.columns) {
-    partial(slot, tile.row, 1, tile.first).sums[0] += sum_of(terms, tile.width);
-  } else if (role == Role::kRowSum) {
-    for (Index row = 0; row < tile.rows; ++row)
-      data[tile.row + row] = sum_of(terms + row * tile.width, tile.width);
   }
-}
-
-Pass::Partial& PassJob::partial(size_t slot, Index offset, Index size, Index first) {
-  auto& own = partials_[slot];
-  if (own.empty() || own.back().offset != offset)
-    own.push_back({slot, offset, first, std::vector<double>(size)});
-  return own.back();
 }
 
 void PassJob::widen_recent_sums() {
-  for (size_t n = 0; n < slots_.size(); ++n) {
-    if (recent_[n].empty() || partials_[n].empty()) continue;
-    std::vector<double>& sums = partials_[n].back().sums;
-    for (size_t k = 0; k < sums.size(); ++k) sums[k] += std::exchange(recent_[n][k], 0);
+  if (!std::exchange(recent_tiles_, 0)) return;
+  for (size_t n = 0; n < column_sums_.size(); ++n) {
+    float* const recent = buffer(column_sums_[n]);
+    for (Index k = 1; k < band_.rows; ++k) add_to(recent, recent + k * band_.width, band_.width);
+    double* const sums = partials_[open_ + n].sums.data();
+    for (Index k = 0; k < band_.width; ++k) sums[k] += recent[k];
+    fill(recent, band_.rows * band_.width, 0);
   }
-  recent_tiles_ = 0;
 }
 
 void PassJob::finish() {
   widen_recent_sums();
+  is_open_ = false;
+  if (partials_.empty()) return;
   const std::lock_guard held(pass_.lock);
-  for (auto& own : partials_) std::move(own.begin(), own.end(), std::back_inserter(pass_.partials));
+  std::move(partials_.begin(), partials_.end(), std::back_inserter(pass_.partials));
+  partials_.clear();
 }
 
 }  // namespace jaxpool

@@ -11,7 +11,7 @@ namespace jaxpool {
 // The elements are (blocks, rows, columns).
 struct Pass {
   // In the order of `Role` in _plan/passes.py. What is per column is (blocks, columns), and what is
-  // per row (blocks, rows). Storing to a sum gives its terms.
+  // per row (blocks, rows). A column sum accumulates its terms, and a row sum's are stored.
   enum class Role { kFull, kStored, kPerColumn, kPerRow, kScalar, kColumnSum, kRowSum, kTemporary };
 
   struct Array {
@@ -41,34 +41,41 @@ struct Pass {
   void finish();
 };
 
-// A thread's work on a pass, a tile of whole rows or a piece of one row at a time.
+// A thread's work on a pass, a tile at a time.
 class PassJob {
  public:
   explicit PassJob(Pass&);
 
   void run(Range elements);
-  // Of a convolution's result, which the pass sees in rows of all channels.
-  void run(Range pixels, Range channels);
+  // Rows count through all blocks, and every `step`th is taken.
+  void run(Range rows, Range columns, Index step = 1);
+  // Hands its sums over. It can then start on other elements.
   void finish();
 
  private:
-  struct Tile {
-    Index first, block, row, column, rows, width;
+  // The columns that the copies of what is per column, and the recent sums, are laid out for.
+  struct Band {
+    Index block = -1, first, width, rows;
   };
 
-  void point_slots(const Tile&);
-  void interpret_tile(Index count);
-  void add_up(size_t slot, const Tile&);
-  Pass::Partial& partial(size_t slot, Index offset, Index size, Index first);
+  void lay_out(Index block, Range columns, Index row);
+  void run_tile(Index row, Index rows, Index step);
+  void interpret_in_place(Index count);
+  void add_rows(size_t slot, Index row, Index rows, Index step);
   void widen_recent_sums();
   float* buffer(size_t slot) const { return memory_.data() + slot * pitch_ + kStrip; }
+  Pass::Role role(size_t slot) const { return pass_.arrays[slot].role; }
 
   Pass& pass_;
-  Index tile_rows_, tile_size_, pitch_, block_ = -1, recent_tiles_ = 0;
+  Index pitch_, recent_tiles_ = 0;
   Scratch memory_;
+  Band band_{};
   std::vector<Slot> slots_, tails_;
-  std::vector<std::vector<Pass::Partial>> partials_;
-  std::vector<std::vector<float>> recent_;
+  std::vector<const float*> upcoming_;
+  std::vector<size_t> moving_, column_sums_;
+  std::vector<Pass::Partial> partials_;
+  size_t open_ = 0;  // the partials of this band's column sums start here
+  bool is_open_ = false;
 };
 
 }  // namespace jaxpool

@@ -41,48 +41,67 @@ JAXPOOL_INLINE Floats truth(Ints holds) { return Floats(holds & Ints(splat(1)));
 
 const Index kStrip = kVectors * kLanes;
 
-void interpret(const std::vector<Instruction>& program, const Slot* slots, Index count) {
+void interpret(const std::vector<Instruction>& program, const Slot* slots, Index count,
+               const std::vector<const float*>& upcoming) {
   const Instruction *const first = program.data(), *const end = first + program.size();
   Floats strip[kVectors] = {};
   for (Index at = 0; at < count; at += kVectors * kLanes) {
+    for (const float* array : upcoming)
+      unroll<kVectors * kLanes / kLine>([&](auto n)
+                                            JAXPOOL_INLINED { prefetch(array, at + n * kLine); });
     for (const Instruction* next = first; next != end; ++next) {
-      float* const slot = slots[next->slot].data + (at & slots[next->slot].mask);
-#define JAXPOOL_EACH(name, result)                                             \
-  case Operation::name:                                                        \
-    unroll<kVectors>([&](auto n) JAXPOOL_INLINED {                             \
-      [[maybe_unused]] const Floats a = strip[n], b = load(slot + n * kLanes); \
-      strip[n] = result;                                                       \
-    });                                                                        \
+      auto slot = [&](int n) JAXPOOL_INLINED {
+        return slots[next->slots[n]].data + (at & slots[next->slots[n]].mask);
+      };
+      float* const to = slot(0);
+      // The compiler drops the loads that a step does not use.
+      auto each = [&](auto step) JAXPOOL_INLINED {
+        const float* const other = slot(1);
+        unroll<kVectors>([&](auto n) JAXPOOL_INLINED {
+          strip[n] =
+              step(strip[n], load(to + n * kLanes), load(other + n * kLanes), to + n * kLanes);
+        });
+      };
+#define JAXPOOL_CASE(name, ...)                                                               \
+  case Operation::name:                                                                       \
+    each([&]([[maybe_unused]] Floats a, [[maybe_unused]] Floats b, [[maybe_unused]] Floats c, \
+             [[maybe_unused]] float* where) JAXPOOL_INLINED { return __VA_ARGS__; });         \
     break;
       switch (next->operation) {
-        JAXPOOL_EACH(kLoad, b)
-        JAXPOOL_EACH(kAdd, a + b)
-        JAXPOOL_EACH(kSubtract, a - b)
-        JAXPOOL_EACH(kSubtractFrom, b - a)
-        JAXPOOL_EACH(kMultiply, a * b)
-        JAXPOOL_EACH(kDivide, a / b)
-        JAXPOOL_EACH(kDivideInto, b / a)
-        JAXPOOL_EACH(kMax, larger(a, b))
-        JAXPOOL_EACH(kMin, Floats(Ints(minimum(a, b)) | (a != a)))
-        JAXPOOL_EACH(kLess, truth(a < b))
-        JAXPOOL_EACH(kLessOrEqual, truth(a <= b))
-        JAXPOOL_EACH(kGreater, truth(a > b))
-        JAXPOOL_EACH(kGreaterOrEqual, truth(a >= b))
-        JAXPOOL_EACH(kEqual, truth(a == b))
-        JAXPOOL_EACH(kUnequal, truth(a != b))
-        JAXPOOL_EACH(kNegate, -a)
-        JAXPOOL_EACH(kAbs, magnitude(a))
-        JAXPOOL_EACH(kSqrt, square_root(a))
-#undef JAXPOOL_EACH
-        case Operation::kStore:
-          unroll<kVectors>([&](auto n) JAXPOOL_INLINED { store(slot + n * kLanes, strip[n]); });
+        JAXPOOL_CASE(kStore, store(where, a), a)
+        JAXPOOL_CASE(kAccumulate, store(where, b + a), a)
+        JAXPOOL_CASE(kAccumulateProduct, store(where, b + a * c), a)
+        JAXPOOL_CASE(kLoad, b)
+        JAXPOOL_CASE(kAdd, a + b)
+        JAXPOOL_CASE(kSubtract, a - b)
+        JAXPOOL_CASE(kSubtractFrom, b - a)
+        JAXPOOL_CASE(kMultiply, a * b)
+        JAXPOOL_CASE(kDivide, a / b)
+        JAXPOOL_CASE(kDivideInto, b / a)
+        JAXPOOL_CASE(kMax, larger(a, b))
+        JAXPOOL_CASE(kMin, -larger(-a, -b))
+        JAXPOOL_CASE(kLess, truth(a < b))
+        JAXPOOL_CASE(kLessOrEqual, truth(a <= b))
+        JAXPOOL_CASE(kGreater, truth(a > b))
+        JAXPOOL_CASE(kGreaterOrEqual, truth(a >= b))
+        JAXPOOL_CASE(kEqual, truth(a == b))
+        JAXPOOL_CASE(kUnequal, truth(a != b))
+        JAXPOOL_CASE(kMultiplyAdd, a * b + c)
+        JAXPOOL_CASE(kAddProduct, a + b * c)
+        JAXPOOL_CASE(kSelect, a != 0 ? b : c)
+        JAXPOOL_CASE(kNegate, -a)
+        JAXPOOL_CASE(kAbs, magnitude(a))
+        JAXPOOL_CASE(kSqrt, square_root(a))
+#undef JAXPOOL_CASE
+        case Operation::kClamp: {
+          const Floats low = load(to), high = load(slot(1));
+          each([&](Floats a, auto...) JAXPOOL_INLINED { return minimum(high, maximum(low, a)); });
           break;
-        case Operation::kSelect: {
-          const float* const other = slots[next->other].data + (at & slots[next->other].mask);
-          unroll<kVectors>([&](auto n) JAXPOOL_INLINED {
-            const Floats a = load(slot + n * kLanes), b = load(other + n * kLanes);
-            strip[n] = strip[n] != 0 ? a : b;
-          });
+        }
+        case Operation::kWithin: {
+          const Floats low = load(slot(1)), high = load(slot(2));
+          each([&](Floats a, Floats b, auto...)
+                   JAXPOOL_INLINED { return Floats(Ints(b) & (a > low) & ~(a >= high)); });
           break;
         }
         default: {

@@ -5,44 +5,23 @@
 
 namespace jaxpool {
 
-// In the order of `OPERATIONS` in passes.py. Truth is 1 or 0.
+// In the order of `OPERATIONS` in passes.py. Below, `a` is the accumulator, and `b`, `c` and `d`
+// are the instruction's slots. Truth is 1 or 0.
+// clang-format off
 enum class Operation : int32_t {
-  // The accumulator is the left side, and a slot the right.
-  kLoad,
-  kStore,
-  kAdd,
-  kSubtract,
-  kSubtractFrom,
-  kMultiply,
-  kDivide,
-  kDivideInto,
-  kMax,
-  kMin,
-  kLess,
-  kLessOrEqual,
-  kGreater,
-  kGreaterOrEqual,
-  kEqual,
-  kUnequal,
-  // It picks the slot where it is true, and else the other.
-  kSelect,
-  kNegate,
-  kAbs,
-  kSqrt,
-  kExp,
-  kExpm1,
-  kLog,
-  kLog1p,
-  kTanh,
-  kLogistic,
-  kErf,
-  kErfc,
-  kCount
+  kStore, kAccumulate, kAccumulateProduct,  // b = a, b += a, b += a * c
+  kLoad, kAdd, kSubtract, kSubtractFrom, kMultiply, kDivide, kDivideInto, kMax, kMin,
+  kLess, kLessOrEqual, kGreater, kGreaterOrEqual, kEqual, kUnequal,
+  kMultiplyAdd, kAddProduct, kSelect,  // a * b + c, a + b * c, a ? b : c
+  kClamp,  // between the constants b and c
+  kWithin,  // b where a is above the constant c and not d or more, and else 0
+  kNegate, kAbs, kSqrt, kExp, kExpm1, kLog, kLog1p, kTanh, kLogistic, kErf, kErfc, kCount
 };
+// clang-format on
 
 struct Instruction {
   Operation operation;
-  int32_t slot, other;
+  int32_t slots[3];
 };
 
 // Element n is at `data[n & mask]`. With no mask a slot holds one strip, which serves for all.
@@ -53,7 +32,9 @@ struct Slot {
 
 extern const Index kStrip;
 
-// Runs the program on `count` elements, which are whole strips.
-void interpret(const std::vector<Instruction>&, const Slot* slots, Index count);
+// Runs the program on `count` elements, which are whole strips, and fetches as many of each
+// `upcoming` array.
+void interpret(const std::vector<Instruction>&, const Slot* slots, Index count,
+               const std::vector<const float*>& upcoming = {});
 
 }  // namespace jaxpool

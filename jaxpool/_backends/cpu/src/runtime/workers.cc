@@ -77,6 +77,13 @@ void Workers::run(Index jobs, const std::function<void(Index)>& job) const {
   if (progress->out_of_memory) throw std::bad_alloc();
 }
 
+void Workers::run_teams(Index jobs, const std::function<void(Queue&)>& member) const {
+  Queue queue(jobs);
+  run(std::min(jobs, threads_), [&](Index) {
+    if (!queue.is_empty()) member(queue);
+  });
+}
+
 void Workers::run_ranges(Index total, const std::function<void(Range)>& job) const {
   const Index jobs = std::min(total, threads_ == 1 ? 1 : 2 * balanced_jobs());
   run(jobs, [&](Index n) { job(share(total, jobs, n)); });

@@ -1,6 +1,7 @@
 // Running jobs on a borrowed thread pool, and memory for them to work in.
 #pragma once
 
+#include <atomic>
 #include <functional>
 #include <memory>
 
@@ -32,6 +33,21 @@ class Workers {
   // Calls `job` with 0 to `jobs` - 1, and throws std::bad_alloc if one of the calls did. The
   // calling thread takes jobs too, so nothing ever waits for a task that has not started.
   void run(Index jobs, const std::function<void(Index)>& job) const;
+
+  // The numbers of the jobs that are left.
+  class Queue {
+   public:
+    explicit Queue(Index jobs) : jobs_(jobs) {}
+    bool take(Index& job) { return (job = next_++) < jobs_; }
+    bool is_empty() const { return next_ >= jobs_; }
+
+   private:
+    Index jobs_;
+    std::atomic<Index> next_{0};
+  };
+
+  // Calls `member` at most once on each thread, so that it can keep things from job to job.
+  void run_teams(Index jobs, const std::function<void(Queue&)>& member) const;
 
   // Calls `job` with runs that cover 0 to `total`.
   void run_ranges(Index total, const std::function<void(Range)>& job) const;

@@ -19,6 +19,7 @@ JAXPOOL_INLINE void prefetch(const float* array, Index offset) {
 // prefetches would wait for each other as loads do.
 class Lookahead {
  public:
+  Lookahead() : Lookahead(nullptr, 0, 0, 0, 0) {}
   Lookahead(const float* array, Index offset, Index row_step, Index rows, Index floats)
       : array_(array),
         row_(offset),
@@ -26,7 +27,9 @@ class Lookahead {
         floats_(floats),
         lines_(rows * ceil_div(floats, kLine)) {}
 
-  void pace(Index turns) { per_turn_ = std::min(ceil_div(lines_, turns), kMostPerTurn); }
+  void pace(Index turns) {
+    per_turn_ = lines_ ? std::min(ceil_div(lines_, turns), kMostPerTurn) : 0;
+  }
 
   JAXPOOL_INLINE void turn() {
     for (Index n = std::min(per_turn_, lines_); n > 0; --n, --lines_) {

@@ -1,0 +1,58 @@
+// Fused passes, alone and as epilogues.
+
+#include "case.h"
+
+namespace {
+
+// It stores x * column + row, and sums that over rows and over columns.
+struct Affine {
+  Affine(Index blocks, Index rows, Index columns, float* x, Data per_column, Data per_row)
+      : per_column(std::move(per_column)),
+        per_row(std::move(per_row)),
+        stored(blocks * rows * columns, kUnwritten),
+        column_sums(blocks * columns, kUnwritten),
+        row_sums(blocks * rows, kUnwritten),
+        pass{blocks, rows, columns, {}, {}} {
+    using Role = Pass::Role;
+    pass.arrays = {{Role::kFull, x},
+                   {Role::kPerColumn, this->per_column.data()},
+                   {Role::kPerRow, this->per_row.data()},
+                   {Role::kStored, stored.data()},
+                   {Role::kColumnSum, column_sums.data()},
+                   {Role::kRowSum, row_sums.data()}};
+    pass.program = {{Operation::kLoad, {0}},
+                    {Operation::kMultiplyAdd, {1, 2}},
+                    {Operation::kStore, {3}},
+                    {Operation::kAccumulate, {4}},
+                    {Operation::kStore, {5}}};
+  }
+
+  Data per_column, per_row, stored, column_sums, row_sums;
+  Pass pass;
+};
+
+}  // namespace
+
+void Case::check_pass(Index blocks, Index rows, Index columns, Data& x,
+                      const std::function<void(Pass&)>& run) {
+  Affine a(blocks, rows, columns, x.data(), data(blocks * columns, 0), data(blocks * rows, 0));
+  run(a.pass);
+  Expected stored(x.size()), column_sums(blocks * columns), row_sums(blocks * rows);
+  for (Index n = 0; n < Index(x.size()); ++n) {
+    const Index row = n / columns, column = row / rows * columns + n % columns;
+    stored[n] = double(x[n]) * a.per_column[column] + a.per_row[row];
+    column_sums[column] += stored[n], row_sums[row] += stored[n];
+  }
+  compare("pass", a.stored, stored, 1e-6);
+  magnitude_ = std::sqrt(double(x.size()));
+  compare("column sums", a.column_sums, column_sums, 1e-5);
+  compare("row sums", a.row_sums, row_sums, 1e-5);
+  magnitude_ = 1;
+}
+
+void Case::check_pass() {
+  const Index blocks = between(1, 3), columns = between(1, one_of({4, 70, 600, 5000}));
+  const Index rows = between(1, 40000 / columns);
+  Data x = data(blocks * rows * columns, one_of({0, 0, 1}));
+  check_pass(blocks, rows, columns, x, [&](Pass& pass) { pass.run(workers()); });
+}
