@@ -13,32 +13,28 @@ import torch
 
 from benchmarks import means, overheads, pages, report, rows, torch_side
 from benchmarks.case import Scale
-from benchmarks.measure import copy_bandwidth, measure
+from benchmarks.measure import measure
 
 DOCS = Path(__file__).parent.parent / "docs"
 PEERS = ("xla", "lax", "torch", "onnx")
 
 
-def machine(scale: Scale, bandwidth: float) -> str:
+def machine(scale: Scale) -> str:
     hardware = jax.devices()[0].device_kind
     if not scale.gpu:
         capability = torch.backends.cpu.get_cpu_capability()
         hardware = f"{os.cpu_count()} {platform.machine()} cores with {capability}"
-    return (
-        f"{hardware}; copy bandwidth {bandwidth / 1e9:,.0f} GB/s; JAX {jax.__version__}, "
-        f"PyTorch {torch.__version__}."
-    )
+    return f"{hardware}; JAX {jax.__version__}, PyTorch {torch.__version__}."
 
 
 def run(scale: Scale, only: list[str] | None, peers: list[str], save: Path | None) -> dict:
     cases = rows.matching(scale, only)
-    bandwidth = 1.0 if scale.quick else copy_bandwidth(scale)
     torch_bests = {}
     if "torch" in peers and not scale.quick and any(case.torch for case in cases):
         print("Timing PyTorch in both layouts, in a process of its own.", flush=True)
         torch_bests = torch_side.best_without_jax(scale, only)
     device = "gpu" if scale.gpu else "cpu"
-    results = {"device": device, "machine": machine(scale, bandwidth), "rows": []}
+    results = {"device": device, "machine": machine(scale), "rows": []}
     results |= {"eager": {}, "growth": {}}
 
     def keep() -> None:
@@ -47,7 +43,7 @@ def run(scale: Scale, only: list[str] | None, peers: list[str], save: Path | Non
 
     print(*report.header("Milliseconds"), sep="\n")
     for case in cases:
-        row = measure(case, scale, ["ours", *peers], bandwidth, torch_bests.get(case.title))
+        row = measure(case, scale, ["ours", *peers], torch_bests.get(case.title))
         results["rows"].append(row)
         print(report.line(row), case.group, flush=True)
         keep()
@@ -68,12 +64,12 @@ def main() -> None:
         "--sides",
         nargs="+",
         choices=("ours", *PEERS),
-        help="what to run beside ours; xla is ours without kernels, which --quick leaves out",
+        help="what to run beside ours; xla is ours without kernels, and not a default",
     )
     parser.add_argument("--save", type=Path, metavar="JSON", help="save the run; leave docs/ alone")
     parser.add_argument("--load", type=Path, metavar="JSON", help="write a saved run to docs/")
     options = parser.parse_args()
-    sides = options.sides or (PEERS[1:] if options.quick else PEERS)
+    sides = options.sides or PEERS[1:]
     peers = [peer for peer in PEERS if peer in sides]
     if options.load:
         results = json.loads(options.load.read_text())
@@ -89,7 +85,7 @@ def main() -> None:
     table = report.means("Geometric mean (worst row)", groups, means.SPEEDUPS + means.COSTS)
     print("", results["machine"], *table, sep="\n")
     print(*report.losses(results["rows"]), *report.overheads(results), sep="\n")
-    if not (options.only or options.save) and len(peers) == len(PEERS):
+    if not (options.only or options.save or options.sides):
         pages.write(results, DOCS)
 
 

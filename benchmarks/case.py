@@ -25,10 +25,9 @@ class Case:
     """`lax` takes arrays of `shapes`, and `ours` a lowering and then the same arrays.
 
     `torch` takes them as `to_torch` permutes them, and `from_torch` permutes its output back.
-    With `train`, a side returns its output and the gradient of every argument. A row that need
-    only move its data `has_floor`. `distributions` are means and deviations. A `network`
-    goes through `accelerate` on our sides, needs no gradient of its images, and is checked by its
-    output alone, since rounding grows through its gradients.
+    With `train`, a side returns its output and the gradient of every argument. `distributions` are
+    means and deviations. A `network` goes through `accelerate` on our sides, needs no gradient of
+    its images, and is checked by its output alone, since rounding grows through its gradients.
     """
 
     group: str
@@ -41,7 +40,6 @@ class Case:
     from_torch: tuple[int, ...] = ()
     train: bool = True
     dtype: str = "float32"
-    has_floor: bool = False
     distributions: list[tuple[float, float]] = field(default_factory=list)
     tags: tuple[str, ...] = ()
     network: bool = False

@@ -39,10 +39,7 @@ SPEEDUPS = (
     Ratio("No kernels, over lax", "lax", "xla"),
     Ratio("No kernels, over PyTorch", "torch", "xla"),
 )
-COSTS = (
-    Ratio("Time over floor", "ours", "floor", max),
-    Ratio("Compile time over lax's", "ours compile", "lax compile", max),
-)
+COSTS = (Ratio("Compile time over lax's", "ours compile", "lax compile", max),)
 
 
 def grouped(rows: list[Row], with_tags: bool = True) -> dict[str, list[Row]]:

@@ -1,12 +1,10 @@
 """Checking that the sides of a row agree, then timing them."""
 
-import math
 from collections.abc import Sequence
 from functools import partial
 from typing import Any
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 import torch
 
@@ -19,7 +17,6 @@ def measure(
     case: Case,
     scale: Scale,
     names: Sequence[str],
-    bandwidth: float,
     torch_best: torch_side.Best | None,
 ) -> dict[str, Any]:
     """Milliseconds per side in `names`, which starts with ours. Quick mode only checks values."""
@@ -55,10 +52,6 @@ def measure(
     if torch_best:
         seconds["torch"] = min(seconds["torch"], torch_best.seconds)
         row["torch layout"] = torch_best.layout
-    if case.has_floor:
-        output = jax.eval_shape(case.lax, *given.arguments)
-        moved = (math.prod(case.shapes[0]) + output.size) * output.dtype.itemsize
-        seconds["floor"] = moved * (1 + case.train) / bandwidth
     return row | {name: 1e3 * time for name, time in seconds.items()}
 
 
@@ -69,12 +62,6 @@ def time_and_memory(case: Case, scale: Scale) -> tuple[float, int]:
     memory = program.memory_analysis()
     used = memory.argument_size_in_bytes + memory.output_size_in_bytes + memory.temp_size_in_bytes
     return alone(jax_side.side(program, given), scale.gpu), used
-
-
-def copy_bandwidth(scale: Scale) -> float:
-    """Bytes read plus bytes written per second."""
-    x = jax.random.uniform(jax.random.key(0), (2**28 if scale.gpu else 2**25,))
-    return 2 * x.nbytes / alone(jax_side.side(jax.jit(jnp.negative), (x,)), scale.gpu)
 
 
 def _compare(

@@ -84,7 +84,6 @@ def pool_case(scale, layout, kind, window, stride, padding, batch, channels, sid
         torch=lambda x: getattr(F, f"{kind}_pool2d")(x, window, stride, padding),
         to_torch=[tuple(map(layout.index, "NCHW"))],
         from_torch=tuple(map("NCHW".index, layout)),
-        has_floor=True,
         tags=tags if kind == "max" else (),
     )
 
@@ -101,6 +100,5 @@ def rolling_case(scale, kind, window) -> Case:
         to_torch=[(0, 1)],
         from_torch=(0, 1),
         train=False,
-        has_floor=True,
         tags=("window 1,024",) * (window == 1024),
     )

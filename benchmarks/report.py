@@ -13,7 +13,6 @@ _TIMES = {
     "lax": "lax",
     "torch": "PyTorch",
     "onnx": "ONNX Runtime",
-    "floor": "Floor",
 }
 _COMPILE_TIMES = {"ours compile": "Compile, s", "lax compile": "lax's compile, s"}
 _COLUMNS = _TIMES | _COMPILE_TIMES

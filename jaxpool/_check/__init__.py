@@ -13,17 +13,10 @@ _WIDTHS = (34, *[11] * len(PARTS))
 
 def check() -> int:
     """Print the report, and return the exit status."""
-    versions = environment.versions()
-    print(f"{environment.summary(versions)}\n")
-    if advice := environment.conflict(versions):
-        print(advice)
-        return 1
     with Worker() as worker:
-        try:
-            print(f"{worker.run(environment.devices)}\n")
-        except WorkerError as error:
-            print(f"JAX cannot start its default device: {error}")
+        if not environment.introduce(worker):
             return 1
+        print('Cells give the largest relative error of lowering="auto" against float64 NumPy.\n')
         comparisons = {name: partial(compare, name) for name in CASES}
         return report(worker, comparisons, special_values.PROBES)
 

@@ -1,5 +1,6 @@
 """What is installed, and which devices JAX finds."""
 
+import os
 import platform
 import re
 from importlib import metadata
@@ -9,11 +10,27 @@ import jax
 import jaxpool
 from jaxpool._backends.cpu import library
 from jaxpool._backends.cuda import launcher, machine
+from jaxpool._check.worker import Worker, WorkerError
 
 _PACKAGES = re.compile(
     r"jax|jaxlib|numpy|jax-(metal|mps|graft|cuda|rocm).*|(metal|apple)jax|iree-metal"
 )
 _FOR_JAX_METAL = (0, 5, 0)
+
+
+def introduce(worker: Worker) -> bool:
+    """Print the versions and the device, or what stands in the way. Say whether nothing does."""
+    found = versions()
+    print(f"{summary(found)}\n")
+    if advice := conflict(found):
+        print(advice)
+        return False
+    try:
+        print(f"{worker.run(devices)}\n", flush=True)
+    except WorkerError as error:
+        print(f"JAX cannot start its default device: {error}")
+        return False
+    return True
 
 
 def versions() -> dict[str, str]:
@@ -45,10 +62,8 @@ def conflict(versions: dict[str, str]) -> str | None:
 def devices() -> str:
     device = jax.devices()[0]
     no_accelerator = " JAX found no accelerator." * (device.platform == "cpu")
-    return (
-        f'Default device: {device.device_kind} ({device.platform}), with lowering="auto", against '
-        f"float64 NumPy.{no_accelerator} {_kernels()} Cells give the largest relative error."
-    )
+    where = f"{device.device_kind} ({device.platform}), with {os.cpu_count()} CPU cores"
+    return f"Default device: {where}.{no_accelerator} {_kernels()}"
 
 
 def _kernels() -> str:

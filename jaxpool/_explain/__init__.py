@@ -6,7 +6,6 @@ from collections.abc import Callable
 from typing import Any
 
 import jax
-from jax.extend.core import jaxpr_as_fun
 
 from jaxpool import _fusion
 from jaxpool._accelerate.resizing import inlines
@@ -16,6 +15,7 @@ from jaxpool._explain.operations import describe
 from jaxpool._explain.passes import FusedPass, fused_passes
 from jaxpool._explain.report import Explanation
 from jaxpool._explain.stock import Skipped, replacing_nodes, verdict_on
+from jaxpool._jax import jaxprs
 from jaxpool._jax.primitive import kind_of, observing
 from jaxpool._jax.pytrees import Traced, trace
 from jaxpool._plan.kinds import Kind
@@ -65,7 +65,7 @@ def explain(
         def explained(*arrays: Any) -> list[Any]:
             if accelerated:
                 return _fusion.fused(functools.partial(rewriter("auto").run, traced.jaxpr), *arrays)
-            return jaxpr_as_fun(traced.jaxpr)(*arrays)
+            return jaxprs.evaluate(traced.jaxpr, *arrays)
 
         with jax.disable_jit(False):
             return jax.jit(explained).trace(*traced.arrays).lower(lowering_platforms=platforms)

@@ -19,8 +19,8 @@ _BINARY = ("add", "sub", "mul", "div", "max", "min", "lt", "le", "gt", "ge", "eq
 _OPERATIONS = {name: name for name in (*_UNARY, *_BINARY)}
 _OPERATIONS |= {"add_any": "add", "jaxpool_add_broadcast": "add"}
 _ON_TRUTH = {"and": "mul", "or": "max", "xor": "ne"}
-_KEEPING_ORDER = ("reshape", "squeeze", "expand_dims", "copy", "copy_p", "stop_gradient", "name")
-_KEEPING_ORDER += ("convert_element_type", "broadcast_in_dim", "reshard", *meshes.VARYING)
+_KEEPING_ORDER = {"reshape", "squeeze", "expand_dims", "copy", "copy_p", "stop_gradient", "name"}
+_KEEPING_ORDER |= {"convert_element_type", "broadcast_in_dim", "reshard", *meshes.VARYING}
 _SMALL = ("constant", "spread")
 _HIGHEST_POWER = 8
 

@@ -49,7 +49,7 @@ class BatchSplit(NamedTuple):
         def on_one(*shards: Array) -> Any:
             return lax.psum(run(*shards), self.axes) if adds_up else run(*shards)
 
-        options = dict(in_specs=tuple(specs[s] for s in split), out_specs=specs[not adds_up])
+        options: Any = dict(in_specs=tuple(specs[s] for s in split), out_specs=specs[not adds_up])
         with jax.sharding.use_abstract_mesh(mesh):
             return jax.shard_map(on_one, mesh=mesh, check_vma=False, **options)(*arrays)
 

@@ -4,13 +4,17 @@ from collections.abc import Iterator
 from typing import Any
 
 import jax
-from jax.extend.core import ClosedJaxpr, Jaxpr, Literal
+from jax.extend.core import ClosedJaxpr, Jaxpr, Literal, jaxpr_as_fun
 
 REGION = "jaxpool_region"
 
 
 def opened(jaxpr: Any) -> Any:
     return getattr(jaxpr, "jaxpr", jaxpr)
+
+
+def evaluate(closed: Any, *arrays: Any) -> list[Any]:
+    return list(jaxpr_as_fun(closed)(*arrays))
 
 
 def is_jaxpr(value: Any) -> bool:

@@ -13,8 +13,10 @@ from jax.interpreters import mlir
 from jaxpool._jax import jaxprs, meshes
 from jaxpool._jax.primitive import split_of, target_of
 
+_Primitive: Any = core.Primitive
 
-class Region(core.Primitive):
+
+class Region(_Primitive):  # type: ignore[misc]
     """`lowered(jaxpr, target, split)` gives the function that takes its place, or None."""
 
     multiple_results = True

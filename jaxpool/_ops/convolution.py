@@ -68,7 +68,7 @@ def convolve(
             y = add_broadcast(y.astype(biased), bias.astype(biased).reshape(shape), lowering)
         return y.astype(dtype)
 
-    operands = x, kernel, bias, *(() if segments is None else (segments,))
+    operands: Any = x, kernel, bias, *(() if segments is None else (segments,))
     return compute(*operands) if bias is None else fused(compute, *operands)
 
 

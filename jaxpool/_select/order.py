@@ -5,6 +5,7 @@ was asked for. Platforms that nothing is tuned for have "lax".
 """
 
 from jaxpool._backends.apple import convolution as apple_convolution
+from jaxpool._backends.apple import depthwise as apple_depthwise
 from jaxpool._backends.apple import pooling as apple_pooling
 from jaxpool._backends.apple import resizing as apple_resizing
 from jaxpool._backends.apple import rows as apple_rows
@@ -72,7 +73,7 @@ ORDER = {
     **_tried(CPU | GPU, matmul.METHOD),
     **_tried(CPU | GPU | SEVERAL, *subpixel.METHODS),
     **_tried(CPU, im2col.BY_DEPTH),
-    **_tried(APPLE, apple_convolution.METHOD),
+    **_tried(APPLE, *apple_depthwise.METHODS, apple_convolution.METHOD),
     **_tried(ALL, *forward_only.METHODS, *conv_general.METHODS),
     # Resizing, patches, medians and boxes
     **_tried(CPU, *cpu_sampling.METHODS),

@@ -25,7 +25,7 @@ def distinct(*shape):
 def primitives(fn, *args):
     """How often each pooling and convolution primitive, lax's or ours, is in the traced program."""
     printed = str(jax.make_jaxpr(fn)(*args))
-    return Counter(re.findall(rf"= ({_STOCK}|jaxpool_\w+)\[", printed))
+    return Counter(re.findall(rf"= ({_STOCK}|jaxpool_(?!region)\w+)\[", printed))
 
 
 def assert_all_replaced(fn, *args):

@@ -25,7 +25,7 @@ def conv(x, kernel, layout="NHWC"):
 
 def block(x, kernel):
     y = jax.nn.silu(jax.nn.standardize(conv(x, kernel), (0, 1, 2)))
-    return jp.avg_pool(jnp.tanh(conv(y, kernel) + x), 3, 1)
+    return jp.max_pool(jnp.tanh(conv(y, kernel) + x), 3, 1)
 
 
 def training(fn):

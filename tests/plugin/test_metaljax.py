@@ -33,6 +33,16 @@ def test_mlx_gets_a_wide_convolution_in_pieces(mlx_convolutions):
     assert [shape[-1] for shape in mlx_convolutions] == [2**16, 5]
 
 
+def test_depthwise_gradients_take_one_plain_convolution(mlx_convolutions):
+    x, kernel = whole((2, 9, 12, 16), -3, 3), whole((3, 3, 1, 16), -3, 3, seed=1)
+    gradients = jax.grad(lambda *a: jp.conv(*a, strides=2, padding=1, groups=16).sum(), (0, 1))
+    with jax.default_device(jax.devices("cpu")[0]):
+        expected = jax.jit(gradients)(x, kernel)
+    for result, wanted in zip(jax.jit(gradients)(x, kernel), expected):
+        assert_equal(result, wanted)
+    assert len(mlx_convolutions) == 1
+
+
 def test_the_demo_trains_as_on_the_cpu(mlx_convolutions):
     demo = runpy.run_path(str(ROOT / "examples" / "demo.py"))
     train, loss, new_layer = (demo[name] for name in ("train", "loss", "new_layer"))

@@ -11,6 +11,7 @@ from jaxpool._backends.cpu import library
 from jaxpool._backends.cpu.convolution_calls import backwards, convolve, within_segments
 from jaxpool._backends.cpu.library import MOST_PHASES, USABLE
 from jaxpool._backends.method import Method, Need
+from jaxpool._jax.versions import is_before
 from jaxpool._plan.kinds import Kind
 from jaxpool._plan.sizes import ceil_div
 
@@ -115,6 +116,10 @@ _THREE_BY_THREE = Need(
 )
 _FEW_INPUTS = Need(lambda p: _is_narrow(p, p.inputs, p.outputs), "the inputs fill vectors")
 _REUSES_WEIGHTS = Need(_reuses_weights, "a few patches do not repay packing many weights")
+_WITHOUT_SME = Need(
+    lambda p: p.plan.groups > 1 or is_before(0, 8, 2) or not library.has_sme(),
+    "XLA has matrix kernels for this chip's SME",
+)
 _PAYS = Need(_winograd_pays, "there are too few tiles or channels to repay its transforms")
 
 
@@ -158,10 +163,14 @@ _WINOGRAD = _method(
     "Winograd kernel",
     "it needs a quarter of the products",
     _by("winograd"),
-    *(_THREE_BY_THREE, *FAST_TRANSFORMS, _PAYS),
+    *(_THREE_BY_THREE, *FAST_TRANSFORMS, _PAYS, _WITHOUT_SME),
 )
 _DIRECT = _method(
-    "direct kernel", "matrix products on blocks that stay in cache", _by("direct"), _REUSES_WEIGHTS
+    "direct kernel",
+    "matrix products on blocks that stay in cache",
+    _by("direct"),
+    _REUSES_WEIGHTS,
+    _WITHOUT_SME,
 )
 METHODS = (
     _method(
@@ -176,6 +185,7 @@ METHODS = (
         "each image is a matrix already",
         _by("pointwise", planes=True),
         _POINTWISE_PLANES,
+        _WITHOUT_SME,
     ),
     _method(
         "scattering kernel",

@@ -60,6 +60,11 @@ def instruction_sets() -> list[str]:
     return _load()[0]
 
 
+@functools.cache
+def has_sme() -> bool:
+    return bool(ctypes.CDLL(str(_library("processor"))).jaxpool_has_sme())
+
+
 def kernels() -> Kernels:
     if absence := turned_off():
         return Kernels(absence=absence)

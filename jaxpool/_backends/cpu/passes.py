@@ -55,12 +55,12 @@ def run(
         program=[
             (OPERATIONS.index(name), *slots, 0, 0, 0)[:4] for name, slots in program.instructions
         ],
-        **(_describe(*conv, extent) if conv else {}),
+        **(_describe(extent, *conv) if conv else {}),
     )
     return outputs
 
 
-def _describe(p: ConvProblem, algorithm: str, extent: Extent) -> dict[str, Any]:
+def _describe(extent: Extent, p: ConvProblem, algorithm: str) -> dict[str, Any]:
     pixels = math.prod(p.layout.shapes[p.result_role][1:-1])
     batch = extent.blocks * extent.rows // pixels
     return convolution_calls.attributes(p.kind, p.plan, batch, p.layout.shapes["kernel"], algorithm)

@@ -68,7 +68,7 @@ JAXPOOL_INLINE Floats log(Floats x) {
 // The quotient undoes the rounding of 1 + x.
 JAXPOOL_INLINE Floats log1p(Floats x) {
   const Floats sum = 1 + x;
-  return (sum == 1) | (sum == INFINITY) ? x : log(sum) * (x / (sum - 1));
+  return ((sum == 1) | (sum == INFINITY)) ? x : log(sum) * (x / (sum - 1));
 }
 
 // The two polynomials are least-squares fits of the relative error.
