@@ -1,1 +1,1 @@
-"""jaxpool against stock lax, PyTorch and the memory floor. Run `python -m benchmarks`."""
+"""jaxpool against stock lax, PyTorch and ONNX Runtime. Run `python -m benchmarks`."""

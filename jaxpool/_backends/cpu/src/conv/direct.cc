@@ -85,7 +85,7 @@ class PackedWeights {
   Lookahead after(Index n, Index group, Index p) const {
     if (++p == columns_.panels.end) p = columns_.panels.begin, ++group;
     if (group == columns_.groups.end) group = columns_.groups.begin, ++n;
-    if (are_resident() || n == chunks_) return {};
+    if (are_resident() || n == chunks_ || depth_ == 0) return {};
     const Range depth = chunk(n), targets = panels[p];
     const Index step = quotient(depth.begin, w_.from);
     const float* first = w_.at(grid_.tap(step), group, depth.begin - step * w_.from, targets.begin);

@@ -61,7 +61,9 @@ bool takes_segments(const Convolution& c) {
 void convolve(const Workers& all, const Algorithm& algorithm, const Convolution& c,
               Direction direction, const float* from, const float* weights, float* to) {
   if (!c.segments) {
-    algorithm.convolve(all, c, direction, from, weights, to);
+    Convolution own = c;  // an algorithm may hand it to another, which would run the epilogue
+    if (!algorithm.runs_epilogue) own.epilogue = nullptr;
+    algorithm.convolve(all, own, direction, from, weights, to);
     if (c.epilogue) algorithm.runs_epilogue ? c.epilogue->finish() : c.epilogue->run(all);
     return;
   }
