@@ -1,5 +1,5 @@
 site_name: jaxpool
-site_description: Fast, exact pooling and convolution for JAX, with Apple's descriptors
+site_description: Fast pooling, convolution and resizing for JAX, with Apple's descriptors
 
 theme:
   name: material
@@ -7,34 +7,22 @@ theme:
   features: [content.code.copy, navigation.sections]
 
 nav:
-  - Start: index.md
+  - Tutorial: tutorial.md
+  - Installing: install.md
   - Semantics: semantics.md
-  - Patches, medians, blurs and boxes: windows.md
   - Porting: porting.md
-  - Existing models: accelerate.md
-  - Converters and other tools: stock-lax.md
+  - accelerate, to_lax and explain: accelerate.md
   - Sharding and export: sharding.md
-  - Notebooks: notebooks.md
-  - CPU kernels: kernels.md
-  - CUDA kernels: cuda-kernels.md
-  - Compatibility: compatibility.md
-  - Performance:
-      - Summary: performance.md
-      - CPU results: performance-cpu.md
-      - GPU results: performance-gpu.md
+  - Performance: performance.md
+  - FAQ: faq.md
   - Apple:
-      - Guide: apple-guide.md
-      - Names: apple-names.md
-      - Weights: apple-weights.md
-      - Stated and chosen behaviour: apple-choices.md
+      - Descriptors and layers: apple-guide.md
       - GPUs: apple-gpu.md
       - Core ML: coreml.md
   - API reference:
       - jaxpool: api.md
       - jaxpool.apple: api-apple.md
-  - Development:
-      - Architecture: architecture.md
-      - Contributing: contributing.md
+  - Development: development.md
 
 validation:
   omitted_files: warn
@@ -52,6 +40,9 @@ markdown_extensions:
 
 plugins:
   - search
+  - redirects:
+      redirect_maps:
+        index.md: tutorial.md
   - mkdocstrings:
       handlers:
         python:

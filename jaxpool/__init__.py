@@ -1,4 +1,4 @@
-"""Fast, exact pooling and convolution for JAX. Apple's descriptors are in `jaxpool.apple`."""
+"""Fast pooling, convolution and resizing for JAX. Apple's descriptors are in `jaxpool.apple`."""
 
 from jaxpool import apple
 from jaxpool._accelerate import accelerate

@@ -43,7 +43,18 @@ class MPSGraphTensorNamedDataLayout(IntEnum):
 class MPSGraphPoolingReturnIndicesMode(IntEnum):
     """How a maximum's place is flattened over the innermost 1 to 4 axes of the tensor as stored.
 
-    Global modes count positions in the source, and local ones taps in the window.
+    Global modes count positions in the source, and local ones taps in the window. For a winner at
+    row `y`, column `x` and channel `c`, which is tap `(jy, jx)` of its window:
+
+    | Mode | NCHW | NHWC |
+    |---|---|---|
+    | `GLOBAL_FLATTEN_1D` | `x` | `c` |
+    | `GLOBAL_FLATTEN_2D` | `y*W + x` | `x*C + c` |
+    | `GLOBAL_FLATTEN_3D` | `(c*H + y)*W + x` | `(y*W + x)*C + c` |
+    | `GLOBAL_FLATTEN_4D` | the flat index | the flat index |
+    | `LOCAL_FLATTEN_1D` | `jx` | `0` |
+    | `LOCAL_FLATTEN_2D` | `jy*kW + jx` | `jx` |
+    | `LOCAL_FLATTEN_3D`, `LOCAL_FLATTEN_4D` | `jy*kW + jx` | `jy*kW + jx` |
     """
 
     NONE = 0

@@ -22,6 +22,7 @@ NHWC, KEY = normal((2, 5, 6, 4)), jax.random.key(0)
 NCHW = NHWC.transpose(0, 3, 1, 2)
 CHW, TENSOR = jnp.asarray(NCHW[0]), torch.tensor(NCHW)
 ONES = jnp.ones((32, 32, 1), jnp.bfloat16)
+PAGE = (Path(__file__).parents[2] / "docs" / "porting.md").read_text()
 CHECKED = set()
 
 
@@ -232,11 +233,32 @@ def test_pytorch_norms():
     assert_close((2 * jp.avg_pool(x**2, **options)) ** (1 / 2), theirs)
 
 
+def test_the_recipe_for_deformable_convolution():
+    (source,) = re.findall(r"def deformable_conv.*?\n\n\n", PAGE, re.DOTALL)
+    exec(source, recipe := {"np": np, "jp": jp})
+    offsets, kernel = 2 * normal((2, 5, 6, 3, 2, 2), 1), normal((3, 2, 4, 3), 2)
+
+    def by_definition(x, offsets, kernel):
+        """Bilinear weights are tents around each pixel."""
+        rows = np.arange(5)[:, None, None, None] + np.arange(-1, 2)[:, None] + offsets[..., 0]
+        columns = np.arange(6)[:, None, None] + np.arange(2) + offsets[..., 1]
+        down = jax.nn.relu(1 - abs(rows[..., None] - np.arange(5)))
+        across = jax.nn.relu(1 - abs(columns[..., None] - np.arange(6)))
+        return jnp.einsum("nijaby,nijabx,nyxc,abco->nijo", down, across, x, kernel)
+
+    def with_gradients(fn):
+        y, pull_back = jax.vjp(fn, NHWC, offsets, kernel)
+        return y, *pull_back(normal(y.shape, 3))
+
+    sides = map(with_gradients, (recipe["deformable_conv"], by_definition))
+    for ours, wanted in zip(*sides, strict=True):
+        assert_close(ours, wanted)
+
+
 def test_every_row_is_checked():
-    page = (Path(__file__).parents[2] / "docs" / "porting.md").read_text()
     listed = {
         (section.partition("\n")[0], label)
-        for section in page.split("\n## ")[1:4]  # the last has its tests with those functions
+        for section in PAGE.split("\n## ")[1:4]  # the last has its tests with those functions
         for label in re.findall(r"^\| ([^|]+) \|", section, re.MULTILINE)
     }
     assert listed == CHECKED

@@ -26,7 +26,7 @@ JAXPOOL_INLINE Floats on_image(const Grid& g, float size, Floats place, Floats& 
     slope = phase < span ? slope : -slope;
     place = edge + magnitude(phase < span ? phase : 2 * span - phase);
   }
-  slope = (place <= 0) | (place >= size - 1) ? 0 : slope;
+  slope = ((place <= 0) | (place >= size - 1)) ? 0 : slope;
   return place <= 0 ? 0 : place >= size - 1 ? size - 1 : place;
 }
 
