@@ -49,7 +49,7 @@ def observing(observer: Callable[[list[Step]], None]) -> Iterator[None]:
 def _lowered(jaxpr: Any, target: Target, split: BatchSplit | None) -> Callable[..., Any] | None:
     if target.platforms != ("cpu",) or target.exported or library.kernels().absence:
         return None
-    graph = Graph(jaxpr, None, lambda node: _is_a_call(node.equation))
+    graph = Graph(jaxpr, None, _is_inlined)
     shapes = (x.aval.shape for node in graph.nodes for x in (*node.inputs, *node.outputs))
     if (target.partitioned and not split) or not all(is_static(*shape) for shape in shapes):
         return None
@@ -68,6 +68,10 @@ def _is_a_call(equation: Any) -> bool:
         and not equation.params["differentiated"]
     )
     return idle or jaxprs.is_plain_jit(equation) or equation.primitive.name in _CALLS
+
+
+def _is_inlined(node: Node) -> bool:
+    return _is_a_call(node.equation) and not jaxprs.is_exp_neg_sq(node.equation)
 
 
 def _is_straight(equation: Any) -> bool:

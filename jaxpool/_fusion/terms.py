@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from jaxpool._jax import meshes
+from jaxpool._jax import jaxprs, meshes
 from jaxpool._jax.batch_splits import BatchSplit
 from jaxpool._jax.primitive import kind_of
 from jaxpool._plan.kinds import Kind
@@ -104,7 +104,8 @@ class Terms:
         return self._term("spread", size=size, source=value, runs=runs)
 
     def _read(self, node: Node) -> Term | None:
-        name, x = node.name, node.inputs[0] if node.inputs else None
+        name = "exp_neg_sq" if jaxprs.is_exp_neg_sq(node.equation) else node.name
+        x = node.inputs[0] if node.inputs else None
         if x is None or max(node.aval.size, x.aval.size) not in self._sizes:
             return None
         if _keeps_order(node):
@@ -195,6 +196,10 @@ class Terms:
 _SPELLED: dict[str, Any] = {
     "integer_pow": Terms._power,
     "square": lambda t, x: t._power(x, 2),
+    "one_minus_square": lambda t, x: t._term(
+        "mul", t._term("add", t._constant(1), x), t._term("sub", t._constant(1), x)
+    ),
+    "exp_neg_sq": lambda t, x: t._term("exp", t._term("neg", t._power(x, 2))),
     "rsqrt": lambda t, x: t._power(t._term("sqrt", x), -1),
     "not": lambda t, x: t._term("sub", t._constant(1), x),
     "clamp": lambda t, low, x, high: t._operation("min", t._operation("max", x, low), high),

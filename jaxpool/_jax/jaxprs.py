@@ -50,6 +50,14 @@ def is_plain_jit(equation: Any) -> bool:
     return shardings <= {"UnspecifiedValue"} and not asks
 
 
+def is_exp_neg_sq(equation: Any) -> bool:
+    """Whether it is JAX's own exp(-x * x), of `erfc`'s derivative. Its body works on bits."""
+    if equation.primitive.name != "custom_jvp_call":
+        return False
+    source = getattr(opened(equation.params["call_jaxpr"]).debug_info, "func_src_info", None)
+    return str(source).startswith(f"exp_neg_sq at {jax.__path__[0]}")
+
+
 def inner_jaxprs(equation: Any) -> Iterator[Any]:
     for value in (high_level_primitive(equation) or equation).params.values():
         if isinstance(value, jax.stages.Traced):

@@ -24,7 +24,7 @@ CASES = {
     "transposed": Case((1, 900, 2), (600,), 1, dict(strides=2), True, ("NCL", "IOL")),
     "a volume": Case((1, 22, 20, 24, 1), (11, 12, 13), 1, dict(padding=4)),
 }
-SIGNAL, KERNEL = normal((1, 20_000, 1)), normal((1000, 1, 1), 1)
+SIGNAL, KERNEL = normal((1, 60_000, 1)), normal((2500, 1, 1), 1)
 
 
 def methods(fn, *arguments):

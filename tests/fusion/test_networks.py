@@ -97,6 +97,17 @@ def test_a_norm_leaves_xla_no_pass_over_the_images(name):
 
 
 @pytest.mark.parametrize(
+    "activation",
+    [jnp.tanh, jax.nn.gelu, partial(jax.nn.gelu, approximate=False), jax.nn.hard_swish, jax.nn.elu],
+)
+def test_an_activation_leaves_xla_no_pass_over_the_images(activation):
+    step = training(lambda x, k: conv(activation(conv(x, k)), k))
+    compiled = jp.accelerate(step).lower(X, KERNEL).compile()
+    assert_all_close(compiled(X, KERNEL), jax.jit(step)(X, KERNEL))
+    assert not large_fusions(compiled, X.size)
+
+
+@pytest.mark.parametrize(
     "transform",
     [
         training,

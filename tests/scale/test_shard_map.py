@@ -28,8 +28,8 @@ def test_gradients_through_shard_map(name):
 
 
 def test_a_long_kernel_gets_transforms_per_device_and_none_when_partitioned():
-    case = conv((1500,), (1, 1), layout="NHC")
-    x, weights, _ = case.arguments(batch=2, height=6000)
+    case = conv((4000,), (1, 1), layout="NHC")
+    x, weights, _ = case.arguments(batch=2, height=12000)
     mesh = mesh_of(N=2)
     mapped = jax.jit(per_device(case, mesh).fn)
     partitioned = jax.jit(case.fn, in_shardings=(split(mesh, "N"), None, None))
@@ -37,7 +37,7 @@ def test_a_long_kernel_gets_transforms_per_device_and_none_when_partitioned():
         (operation,) = jp.explain(fn, x, *weights, platform="cpu")
         assert (operation.lowering == "blocked FFT") == transforms
     y = np.asarray(mapped(x, *weights))
-    expected = np.correlate(np.pad(x[1, :, 0], (749, 750)), weights[0].ravel()) + weights[1]
+    expected = np.correlate(np.pad(x[1, :, 0], (1999, 2000)), weights[0].ravel()) + weights[1]
     assert np.linalg.norm(y[1, :, 0] - expected) < 1e-5 * np.linalg.norm(expected)
 
 
