@@ -86,8 +86,10 @@ class Code:
         self.program.instructions.append((operation, list(slots)))
 
     def _accumulator_first(self, pair: Sequence[Term]) -> Sequence[Term]:
+        """One that gets a slot anyway goes second."""
         a, b = pair
-        return (b, a) if a in self._slots and (b not in self._slots or b is self._held) else pair
+        first, second = (term in self._slots or self._uses[term] > 1 for term in pair)
+        return (b, a) if first and (not second or b is self._held) else pair
 
     def _in_a_slot(self, term: Term) -> int:
         if term not in self._slots:

@@ -208,7 +208,9 @@ class _Scheduler:
         self._done.update(step.results)
         inside = set(step.terms)
         for term in reversed(step.terms):
-            if term not in self._done and (term in self._roots or self._saves_reads(term, inside)):
+            if term not in self._done and (
+                term in self._roots or self._is_worth_storing(term, inside, step.raw)
+            ):
                 step.results.append(term)
                 self._done.add(term)
         self._stored.update(term for term in step.results if term.operation != "sum")
@@ -220,13 +222,14 @@ class _Scheduler:
         for result in step.results:
             self._advance(self._released(result, as_array=True))
 
-    def _saves_reads(self, term: Term, inside: set[Term]) -> bool:
+    def _is_worth_storing(self, term: Term, inside: set[Term], raw: Term | None) -> bool:
+        """It is if that saves reads, or if it takes the place of a convolution's result."""
         later = [user for user in term.users if user not in inside]
         if not self._values[term] or not any(self._is_needed(t, None, set()) for t in later):
             return False
         arrays = list(filter(self._is_full, self._cone([term])[1]))
         freed = (x for x in arrays if not self._is_needed_as_leaf(x, term))
-        return len(arrays) >= _MOST_READS or (len(arrays) > 1 and any(freed))
+        return len(arrays) >= _MOST_READS or ((len(arrays) > 1 or arrays == [raw]) and any(freed))
 
     def _is_needed(self, term: Term, besides: Term | None, seen: set[Term]) -> bool:
         """Whether a later pass computes it, other than for `besides`."""

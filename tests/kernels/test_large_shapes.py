@@ -23,6 +23,7 @@ CONVOLUTIONS = {
 }
 WINOGRAD = {
     "plain": Case((3, 23, 30, 72), (3, 3), 88, dict(padding=1)),
+    "many weights": Case((2, 15, 16, 210), (3, 3), 170, dict(padding=1)),
     "grouped, dilated": Case(
         (2, 26, 31, 48), (3, 3), 64, dict(groups=2, dilation=(2, 1)), layouts=NCHW
     ),

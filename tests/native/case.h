@@ -34,6 +34,9 @@ class Case {
   // Of `x`, as it is after `run`.
   void check_pass(Index blocks, Index rows, Index columns, Data& x,
                   const std::function<void(Pass&)>& run);
+  // `run` makes `x` the `raw` values, and a pass overwrites them.
+  void check_overwriting(const Expected& raw, Index columns, Data& x,
+                         const std::function<void(Pass&)>& run);
 
   Index between(Index low, Index high) { return low + random_() % (high - low + 1); }
   Index one_of(std::initializer_list<Index> options) {

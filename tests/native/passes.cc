@@ -5,8 +5,8 @@
 namespace {
 
 // It stores x * column + row, and sums that over rows and over columns.
-struct Affine {
-  Affine(Index blocks, Index rows, Index columns, float* x, Data per_column, Data per_row)
+struct Summing {
+  Summing(Index blocks, Index rows, Index columns, float* x, Data per_column, Data per_row)
       : per_column(std::move(per_column)),
         per_row(std::move(per_row)),
         stored(blocks * rows * columns, kUnwritten),
@@ -35,7 +35,7 @@ struct Affine {
 
 void Case::check_pass(Index blocks, Index rows, Index columns, Data& x,
                       const std::function<void(Pass&)>& run) {
-  Affine a(blocks, rows, columns, x.data(), data(blocks * columns, 0), data(blocks * rows, 0));
+  Summing a(blocks, rows, columns, x.data(), data(blocks * columns, 0), data(blocks * rows, 0));
   run(a.pass);
   Expected stored(x.size()), column_sums(blocks * columns), row_sums(blocks * rows);
   for (Index n = 0; n < Index(x.size()); ++n) {
@@ -48,6 +48,38 @@ void Case::check_pass(Index blocks, Index rows, Index columns, Data& x,
   compare("column sums", a.column_sums, column_sums, 1e-5);
   compare("row sums", a.row_sums, row_sums, 1e-5);
   magnitude_ = 1;
+}
+
+// Any of the steps that kernels take in registers, and then perhaps one that they do not.
+void Case::check_overwriting(const Expected& raw, Index columns, Data& x,
+                             const std::function<void(Pass&)>& run) {
+  using Role = Pass::Role;
+  Data a = data(columns, 0), b = data(columns, 0), residual = data(x.size(), 0);
+  float low = -0.5f, high = one_of({0, 1}) ? 2 : INFINITY;
+  Pass pass{1, Index(x.size()) / columns, columns, {}, {{Operation::kLoad, {0}}}};
+  pass.arrays = {{Role::kFull, x.data()},        {Role::kStored, x.data()},
+                 {Role::kPerColumn, a.data()},   {Role::kPerColumn, b.data()},
+                 {Role::kFull, residual.data()}, {Role::kScalar, &low},
+                 {Role::kScalar, &high}};
+  Expected y = raw;
+  auto perhaps = [&](Instruction instruction, auto step) {
+    if (between(0, 1)) return;
+    pass.program.push_back(instruction);
+    for (size_t n = 0; n < y.size(); ++n) y[n] = step(y[n], n, n % columns);
+  };
+  perhaps({Operation::kSubtract, {3}}, [&](double v, Index, Index c) { return v - b[c]; });
+  perhaps({Operation::kMultiplyAdd, {2, 3}},
+          [&](double v, Index, Index c) { return v * a[c] + b[c]; });
+  perhaps({Operation::kMultiply, {2}}, [&](double v, Index, Index c) { return v * a[c]; });
+  perhaps({Operation::kAdd, {2}}, [&](double v, Index, Index c) { return v + a[c]; });
+  perhaps({Operation::kAdd, {4}}, [&](double v, Index n, Index) { return v + residual[n]; });
+  for (double v : y) magnitude_ = std::isfinite(v) ? std::max(magnitude_, std::abs(v)) : magnitude_;
+  perhaps({Operation::kClamp, {5, 6}},
+          [&](double v, Index, Index) { return std::clamp<double>(v, low, high); });
+  perhaps({Operation::kNegate, {}}, [](double v, Index, Index) { return -v; });
+  pass.program.push_back({Operation::kStore, {1}});
+  run(pass);
+  compare("overwritten result", x, y, 1e-4);
 }
 
 void Case::check_pass() {

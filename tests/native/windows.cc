@@ -78,7 +78,7 @@ void Case::check_convolution(const Algorithm& algorithm, const std::string& name
   Convolution c;
   do {
     auto channels = [&] {
-      return between(1, small || filter ? one_of({1, 1, 4, 16}) : one_of({4, 20, 70, 150}));
+      return between(1, small || filter ? one_of({1, 1, 4, 16}) : one_of({4, 20, 70, 150, 300}));
     };
     c = {images(&algorithm == &kWinograd, between(0, 1)),
          small ? between(1, 40) : one_of({1, 1, 2, 3}), channels(), channels()};
@@ -86,7 +86,7 @@ void Case::check_convolution(const Algorithm& algorithm, const std::string& name
     if (filter && between(0, 3) == 0) {  // several tiles
       c.axes = {axis(2, false), axis(one_of({2, 90}), false), axis(one_of({200, 5000}), false)};
     }
-  } while (!algorithm.accepts(c) || c.products() > 3e6);
+  } while (!algorithm.accepts(c) || c.products() > (&algorithm == &kWinograd ? 1e7 : 3e6));
   std::vector<int32_t> ids;
   Convolution kept = c;
   kept.axes[2].stride = 1, kept.axes[2].outputs = kept.axes[2].size;
@@ -132,11 +132,12 @@ void Case::check_convolution(const Algorithm& algorithm, const std::string& name
   const bool forward = between(0, 1);
   const Index channels = c.groups * (forward ? c.outputs : c.inputs);
   found = Data(forward ? outputs : inputs, kUnwritten);
-  check_pass(c.batch, found.size() / c.batch / channels, channels, found, [&](Pass& pass) {
-    c.epilogue = &pass;
+  auto run = [&](Pass& pass) {
     convolve(workers(), algorithm, c, forward ? Direction::kForward : Direction::kBackward,
-             (forward ? x : g).data(), w.data(), found.data());
-  });
+             (forward ? x : g).data(), w.data(), found.data(), &pass);
+  };
+  if (between(0, 1)) return check_overwriting(forward ? y : dx, channels, found, run);
+  check_pass(c.batch, found.size() / c.batch / channels, channels, found, run);
 }
 
 void Case::check_transpose() {

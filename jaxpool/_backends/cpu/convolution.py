@@ -26,10 +26,8 @@ _LONGEST_PATCH = 4096
 _WINOGRAD_CHANNELS = 16
 _WINOGRAD_SAVING = 1.8
 """Winograd's transforms pay where it saves this factor of the products, partial tiles counted."""
-_WINOGRAD_TILES = 40
-"""Fewer tiles do not repay transforming the weights."""
-_WINOGRAD_WEIGHTS = 2**20
-"""The most pairs of channels, each of which takes 144 bytes once transformed."""
+_WINOGRAD_TILES, _WINOGRAD_GRADIENT_TILES = 9, 16
+"""Fewer tiles do not repay transforming the weights, or their gradient."""
 
 
 def _suits_pixel_vectors(p: ConvProblem) -> bool:
@@ -84,12 +82,11 @@ def _winograd_pays(p: ConvProblem) -> bool:
         n // (4 * a.dilation) * a.dilation + min(n % (4 * a.dilation), a.dilation)
         for n, a in zip(lengths, p.plan.axes)
     )
-    stores_weights = p.kind is not Kind.KERNEL_GRADIENT
+    fewest = _WINOGRAD_GRADIENT_TILES if p.kind is Kind.KERNEL_GRADIENT else _WINOGRAD_TILES
     return bool(
         min(p.inputs, p.outputs) >= _WINOGRAD_CHANNELS
         and 9 * math.prod(lengths) >= _WINOGRAD_SAVING * 36 * tiles
-        and p.batch * tiles >= (_WINOGRAD_TILES if stores_weights else 16)
-        and not (stores_weights and p.plan.groups * p.inputs * p.outputs > _WINOGRAD_WEIGHTS)
+        and p.batch * tiles >= fewest
     )
 
 

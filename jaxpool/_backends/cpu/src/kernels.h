@@ -7,6 +7,8 @@
 
 namespace jaxpool {
 
+class Epilogue;
+
 // Arrays are (batch, pixels, channels), or as `planes` (batch, channels, pixels).
 struct Images {
   Axes axes;
@@ -36,7 +38,7 @@ void scatter_to_winners(const Workers&, const Pooling&, const float* gradient, c
 struct Convolution : Images {
   Index groups, inputs, outputs;
   const int32_t* segments = nullptr;
-  Pass* epilogue = nullptr;
+  const Epilogue* epilogue = nullptr;
 
   Index weights() const { return product(axes, &Axis::window) * inputs * groups * outputs; }
   double products() const { return double(batch) * product(axes, &Axis::outputs) * weights(); }
@@ -71,10 +73,10 @@ extern const Algorithm kScattering;
 // 3x3 windows at stride 1, with a quarter of the products.
 extern const Algorithm kWinograd;
 
-// An algorithm's forms, which here heed segments and the epilogue too.
+// An algorithm's forms, which here heed segments too. Without those, `convolve` can run a pass.
 bool takes_segments(const Convolution&);
 void convolve(const Workers&, const Algorithm&, const Convolution&, Direction, const float* from,
-              const float* weights, float* to);
+              const float* weights, float* to, Pass* epilogue = nullptr);
 void weight_gradient(const Workers&, const Algorithm&, const Convolution&, const float* input,
                      const float* gradient, float* weights);
 

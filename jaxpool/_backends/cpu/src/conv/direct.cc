@@ -15,6 +15,9 @@ namespace {
 
 constexpr Index kDepth = 384, kRowUnit = kRegisters == 16 ? 6 : 12;
 
+// In products of vectors: packing a vector, copying one of patches, and starting a job.
+constexpr double kPacking = 12, kCopying = 4, kStarting = 2000;
+
 // One group's share of a job's columns.
 struct Columns {
   Range groups, panels;
@@ -39,7 +42,8 @@ class ColumnShares {
 };
 
 Workers sized_for(const Workers& workers, const Convolution& c) {
-  return workers.sized_for(c.products() / std::min({c.inputs, c.outputs, kLanes}));
+  return workers.sized_for((c.products() + kPacking * c.weights()) /
+                           std::min({c.inputs, c.outputs, kLanes}));
 }
 
 // One job's weights, as panels for each chunk of the depth. All are packed up front if they are
@@ -74,8 +78,13 @@ class PackedWeights {
   Index chunks() const { return chunks_; }
   Range chunk(Index n) const { return share(depth_, chunks_, n, unit_); }
 
-  const float* panel(Index n, Index group, Index p) const {
-    if (!are_resident()) return pack(chunk(n), group, panels[p], memory_.data()), memory_.data();
+  Rhs panel(Index n, Index group, Index p) const {
+    if (!are_resident()) {
+      const Range depth = chunk(n), targets = panels[p];
+      if (w_.is_forward && targets.size() % kLanes == 0)
+        return {memory_.data(), w_.at(0, group, depth.begin, targets.begin), w_.from_step};
+      return pack(depth, group, targets, memory_.data()), memory_.data();
+    }
     const Index row = n * columns_.groups.size() + group - columns_.groups.begin;
     return memory_.data() +
            (row * columns_.panels.size() + p - columns_.panels.begin) * panel_size_;
@@ -129,7 +138,7 @@ constexpr Index kSmallBlock = 24, kLargeBlock = 240;
 constexpr Index kCached = 4096;
 
 void convolve_targets(const PhaseGrid& grid, Index groups, const PackedWeights& packed,
-                      Range targets, const float* from, Output to, Epilogue& epilogue) {
+                      Range targets, const float* from, float* to, EpilogueJob& epilogue) {
   const Weights& w = packed.weights();
   const Columns columns = packed.columns();
   Im2col im2col(grid, groups, w.from, groups * w.to);
@@ -150,15 +159,18 @@ void convolve_targets(const PhaseGrid& grid, Index groups, const PackedWeights& 
         const Lhs lhs = im2col.block(from, group, buffer.data());
         for (Index p = columns.panels.begin; p < columns.panels.end; ++p) {
           const Range some = packed.panels[p];
-          gemm(lhs, packed.panel(n, group, p), im2col.targets(to.from(group * w.to + some.begin)),
+          const Index column = group * w.to + some.begin;
+          const Affine* affine = n + 1 == packed.chunks() ? epilogue.affine() : nullptr;
+          gemm(lhs, packed.panel(n, group, p),
+               im2col.targets({to + column, 0, nullptr, affine, column}),
                {rows.size(), depth.size(), some.size()}, n > 0, packed.after(n, group, p));
         }
       }
     }
-    if (!epilogue) continue;
+    if (!epilogue.has_rest()) continue;
     const Range own{columns.groups.begin * w.to + packed.panels[columns.panels.begin].begin,
                     (columns.groups.end - 1) * w.to + packed.panels[columns.panels.end - 1].end};
-    im2col.for_each_run([&](Range pixels, Index step) { epilogue.run(pixels, own, step); });
+    im2col.for_each_run([&](Range pixels, Index step) { epilogue.run_rest(pixels, own, step); });
   }
   epilogue.finish();
 }
@@ -166,8 +178,6 @@ void convolve_targets(const PhaseGrid& grid, Index groups, const PackedWeights& 
 // Into parts of the targets and shares of the columns, so that the last thread ends soonest.
 std::pair<Index, ColumnShares> divide(const Workers& workers, const PhaseGrid& grid, Index grids,
                                       Index groups, const Weights& w) {
-  // In products of vectors: packing a vector, copying one of patches, and starting a job.
-  constexpr double kPacking = 12, kCopying = 4, kStarting = 2000;
   const Index panels = PanelSplit(w.to).count, threads = workers.threads();
   const double depth = std::max<Index>(grid.steps(), 1) * w.from;
   // The grids of one part read the same sources, so they follow each other, and parts are short.
@@ -211,7 +221,7 @@ void convolve(const Workers& all, const Convolution& c, Direction direction, con
   const Index parts = division.first;
   const ColumnShares& shares = division.second;
   workers.run_teams(parts * grids * shares.count(), [&](Workers::Queue& queue) {
-    Epilogue epilogue(c.epilogue);
+    EpilogueJob epilogue(c.epilogue);
     const Index kinds = grids * shares.count();
     Index job;
     for (bool has_one = queue.take(job); has_one;) {
@@ -221,7 +231,7 @@ void convolve(const Workers& all, const Convolution& c, Direction direction, con
       do {
         const Range targets = share(grid.size(), parts, job / kinds, kRowUnit);
         if (targets.size() > 0)
-          convolve_targets(grid, c.groups, packed, targets, from, {to}, epilogue);
+          convolve_targets(grid, c.groups, packed, targets, from, to, epilogue);
       } while ((has_one = queue.take(job)) && job % kinds == kind);
     }
   });

@@ -29,8 +29,8 @@ Im2col::Im2col(const PhaseGrid& grid, Index groups, Index channels, Index target
 void Im2col::choose_targets(Range targets) {
   targets_ = targets;
   if (is_pointwise_ && is_in_order_) return;
-  corners_.resize(targets.size());
-  target_offsets_.resize(targets.size());
+  corners_.clear();
+  target_offsets_.resize(is_in_order_ ? 0 : targets.size());
   const ImageMap& r = grid_.maps_;
   const AffineMap &z = grid_.z_, &y = grid_.y_, &x = grid_.x_;
   for (Index n = 0; n < targets.size();) {
@@ -40,21 +40,27 @@ void Im2col::choose_targets(Range targets) {
     const Index slice = image * r.z.targets + i * r.z.phases() + grid_.phase_z_;
     const Index target_row = slice * r.y.targets + j * r.y.phases() + grid_.phase_y_;
     const bool is_inside = z.is_inside(i) && y.is_inside(j);
-    for (Index k = (targets.begin + n) % x.count; k < x.count && n < targets.size(); ++k, ++n) {
+    const Index first = targets.begin + n - row * x.count,
+                end = std::min(x.count, first + targets.size() - n);
+    const int32_t* ids = grid_.segments_ ? grid_.segments_ + row * x.count : nullptr;
+    for (Index k = first; k < end; k += corners_.back().count) {
       const Index source = source_row * x.sources + x.source(k);
-      const Index target = target_row * r.x.targets + k * r.x.phases() + grid_.phase_x_;
-      const int32_t* ids = grid_.segments_ ? grid_.segments_ + row * x.count : nullptr;
-      Corner& c = corners_[n] = {z.source(i),
-                                 y.source(j),
-                                 x.source(k),
-                                 source * source_channels_,
-                                 is_inside && x.is_inside(k),
-                                 ids,
-                                 ids ? ids[k] : 0};
+      Corner c{z.source(i), y.source(j),
+               x.source(k), source * source_channels_,
+               1,           is_inside && x.is_inside(k),
+               ids,         ids ? ids[k] : 0};
       for (Index t = 0; ids && c.is_inside && t < x.steps; ++t)
         c.is_inside = c.shares_segment(t * x.dilation);
-      target_offsets_[n] = target * target_channels_;
+      if (c.is_inside && !ids) {
+        for (c.count = end - k; !x.is_inside(k + c.count - 1);) --c.count;
+      }
+      corners_.push_back(c);
     }
+    for (Index k = first; k < end && !is_in_order_; ++k) {
+      const Index target = target_row * r.x.targets + k * r.x.phases() + grid_.phase_x_;
+      target_offsets_[n + k - first] = target * target_channels_;
+    }
+    n += end - first;
   }
 }
 
@@ -94,15 +100,18 @@ Output Im2col::targets(Output array) const {
 template <class Real, class Padding>
 JAXPOOL_INLINE void Im2col::for_each_piece(Real&& real, Padding&& padding) const {
   const AffineMap z = grid_.z_, y = grid_.y_, x = grid_.x_;
-  const Index step = row_step(depth_.size());
+  const Index step = row_step(depth_.size()), pace = x.stride * source_channels_;
   const Piece *const merged = merged_pieces_.data(), *const merged_end =
                                                          merged + merged_pieces_.size();
   Index row = 0;
   for (const Corner& c : corners_) {
     const Index offset = c.offset;
     if (c.is_inside) {
-      for (const Piece* p = merged; p != merged_end; ++p)
-        real(offset + p->offset, row + p->depth, p->channels.size());
+      for (const Piece* p = merged; p != merged_end; ++p) {
+        const Index size = p->channels.size();
+        Index from = offset + p->offset, to = row + p->depth;
+        for (Index n = c.count; n > 0; --n, from += pace, to += step) real(from, to, size);
+      }
     } else {
       for (const Piece& p : pieces_) {
         const bool is_real =
@@ -111,7 +120,7 @@ JAXPOOL_INLINE void Im2col::for_each_piece(Real&& real, Padding&& padding) const
                 : padding(row + p.depth, p.channels.size());
       }
     }
-    row += step;
+    row += step * c.count;
   }
 }
 

@@ -79,8 +79,9 @@ class Im2col {
     Range channels;
   };
 
+  // Of the window of one target, or of `count` neighbours whose windows all lie inside.
   struct Corner {
-    Index z, y, x, offset;
+    Index z, y, x, offset, count;
     bool is_inside;
     const int32_t* segments;  // of its row, if any
     int32_t segment;

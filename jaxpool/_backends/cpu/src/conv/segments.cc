@@ -2,6 +2,7 @@
 // of equal ids as a signal of its own, which is the same unless an id comes back within a window.
 
 #include "kernels.h"
+#include "passes/epilogue.h"
 
 namespace jaxpool {
 namespace {
@@ -59,12 +60,17 @@ bool takes_segments(const Convolution& c) {
 }
 
 void convolve(const Workers& all, const Algorithm& algorithm, const Convolution& c,
-              Direction direction, const float* from, const float* weights, float* to) {
-  if (!c.segments) {
-    Convolution own = c;  // an algorithm may hand it to another, which would run the epilogue
-    if (!algorithm.runs_epilogue) own.epilogue = nullptr;
+              Direction direction, const float* from, const float* weights, float* to, Pass* pass) {
+  if (pass && algorithm.runs_epilogue) {
+    const Epilogue epilogue(*pass, to);
+    Convolution own = c;
+    own.epilogue = &epilogue;
     algorithm.convolve(all, own, direction, from, weights, to);
-    if (c.epilogue) algorithm.runs_epilogue ? c.epilogue->finish() : c.epilogue->run(all);
+    return pass->finish();
+  }
+  if (!c.segments) {
+    algorithm.convolve(all, c, direction, from, weights, to);
+    if (pass) pass->run(all);
     return;
   }
   const auto runs = &algorithm == &kDirect ? std::vector<Range>() : runs_of(c);

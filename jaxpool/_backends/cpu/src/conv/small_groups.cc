@@ -77,25 +77,41 @@ class Channels {
   Ints picked_;
 };
 
+// Calls `use` with a function that stores the `total` of a state at an offset.
+template <class Use, class Total>
+JAXPOOL_INLINE void write_with(Use&& use, const Lanes& lanes, float* result, Index channel,
+                               const Affine* affine, Total total) {
+  float* const to = result + channel;
+  if (!affine)
+    return use([&](Index at, Floats sum) JAXPOOL_INLINED { lanes.store(to + at, total(sum)); });
+  const Affine::Vector finished(*affine, channel);
+  use([&](Index at, Floats sum)
+          JAXPOOL_INLINED { lanes.store(to + at, finished(total(sum), lanes, to + at)); });
+}
+
 template <bool Depthwise>
 struct WeightedSums {
   static constexpr int kWidth = jaxpool::kWidth, kLongestRun = jaxpool::kLongestRun<Depthwise>;
   Grouping grouping;
   const float *from, *weights;
   float* to;
+  const Affine* affine;
 
   struct Vector : Channels<Depthwise> {
     const float* weights;
-    Output to;
 
     static Floats start() { return Floats{}; }
     Floats tap(Index number) const { return this->lanes().load(weights + this->weight(number)); }
     static void add(Floats& sum, Floats value, Floats weight) { sum += value * weight; }
-    void write(Index at, Floats sum) const { to.store(this->lanes(), this->channel() + at, sum); }
   };
 
+  template <class Use>
+  JAXPOOL_INLINE void with_writer(const Vector& v, Use&& use) const {
+    write_with(use, v.lanes(), to, v.channel(), affine, [](Floats sum) { return sum; });
+  }
+
   Index vectors() const { return grouping.vectors; }
-  Vector vector(Index number) const { return {{grouping, number, from}, weights, {to}}; }
+  Vector vector(Index number) const { return {{grouping, number, from}, weights}; }
 };
 
 // For groups of one target. Each lane adds up its own source, and a group's lanes meet at the end.
@@ -104,31 +120,35 @@ struct GroupSums {
   Grouping grouping;
   const float *from, *weights;
   float* to;
+  const Affine* affine;
 
   struct Vector : Channels<true> {
     const Grouping& g;
     const float* weights;
-    Output to;
 
     static Floats start() { return Floats{}; }
     Floats tap(Index number) const { return lanes().load(weights + channel() * g.from + number); }
     static void add(Floats& sum, Floats value, Floats weight) { sum += value * weight; }
-    void write(Index at, Floats sum) const {
-      Floats total{};
-      for (int32_t n = 0; n < g.from; ++n) total += permute(sum, g.first_sources + n);
-      to.store(target_lanes(), channel() + at, total);
-    }
   };
 
+  template <class Use>
+  JAXPOOL_INLINE void with_writer(const Vector& v, Use&& use) const {
+    write_with(use, v.target_lanes(), to, v.channel(), affine, [&](Floats sum) {
+      Floats total{};
+      for (int32_t n = 0; n < grouping.from; ++n) total += permute(sum, grouping.first_sources + n);
+      return total;
+    });
+  }
+
   Index vectors() const { return grouping.vectors; }
-  Vector vector(Index number) const { return {{grouping, number, from}, grouping, weights, {to}}; }
+  Vector vector(Index number) const { return {{grouping, number, from}, grouping, weights}; }
 };
 
 void convolve_strips(const Grouping& g, const Sweep& sweep, const float* from, const float* weights,
-                     float* to) {
+                     float* to, const Affine* affine = nullptr) {
   auto fold = [&](auto sums) { reduce_windows(sums, sweep, g.spacing()); };
-  g.is_depthwise() ? fold(WeightedSums<true>{g, from, weights, to})
-                   : fold(WeightedSums<false>{g, from, weights, to});
+  g.is_depthwise() ? fold(WeightedSums<true>{g, from, weights, to, affine})
+                   : fold(WeightedSums<false>{g, from, weights, to, affine});
 }
 
 // Adds to `sums`, which are laid out as weights, each tap's sources times their targets' gradients.
@@ -201,16 +221,16 @@ template <class Job>
 void for_stretches(const Workers& workers, const Convolution& c, const ImageMap& maps, Job&& job) {
   constexpr Index kCached = 8192;
   workers.run_ranges(count_stretches(maps, c.batch), [&](Range all) {
-    if (!c.epilogue) return job(all);
-    Epilogue epilogue(c.epilogue);
-    const Index channels = c.epilogue->columns;
+    EpilogueJob epilogue(c.epilogue);
+    if (!epilogue.has_rest()) return job(all);
+    const Index channels = c.epilogue->rest()->columns;
     const Index runs =
         std::min(all.size(), ceil_div(targets_of(maps, all).size() * channels, kCached));
     for (Index n = 0; n < runs; ++n) {
       const Range some = share(all.size(), runs, n),
                   own{all.begin + some.begin, all.begin + some.end};
       job(own);
-      epilogue.run(targets_of(maps, own), {0, channels});
+      epilogue.run_rest(targets_of(maps, own), {0, channels});
     }
     epilogue.finish();
   });
@@ -235,10 +255,11 @@ void convolve(const Workers& all, const Convolution& c, Direction direction, con
         });
   }
   const ImageMap maps(c.axes, direction);
+  const Affine* affine = c.epilogue ? c.epilogue->affine() : nullptr;
   if (direction == Direction::kBackward && c.inputs == 1 && c.outputs > 1) {
     const Grouping g(c.groups, c.outputs, 1, c.groups);
     return for_stretches(workers, c, maps, [&](Range stretches) {
-      reduce_windows(GroupSums{g, from, weights, to}, {maps, stretches}, g.spacing());
+      reduce_windows(GroupSums{g, from, weights, to, affine}, {maps, stretches}, g.spacing());
     });
   }
   const bool swaps = direction == Direction::kBackward && c.inputs * c.outputs > 1;
@@ -247,7 +268,7 @@ void convolve(const Workers& all, const Convolution& c, Direction direction, con
   const Grouping g = swaps ? Grouping(c.groups, c.outputs, c.inputs, c.groups * c.inputs)
                            : Grouping(c.groups, c.inputs, c.outputs, c.groups * c.outputs);
   for_stretches(workers, c, maps, [&](Range stretches) {
-    convolve_strips(g, {maps, stretches}, from, swaps ? swapped.data() : weights, to);
+    convolve_strips(g, {maps, stretches}, from, swaps ? swapped.data() : weights, to, affine);
   });
 }
 

@@ -9,18 +9,20 @@ namespace jaxpool {
 // Backward, the sources are the outputs and each matrix is transposed.
 struct Weights {
   const float* data;
+  bool is_forward;
   Index from, to;  // channels per group
   Index tap_step, group_step, from_step, to_step;
 
   Weights(const Convolution& c, Direction direction, const float* weights)
       : data(weights),
+        is_forward(direction == Direction::kForward),
         from(c.inputs),
         to(c.outputs),
         tap_step(c.inputs * c.groups * c.outputs),
         group_step(c.outputs),
         from_step(c.groups * c.outputs),
         to_step(1) {
-    if (direction == Direction::kBackward) std::swap(from, to), std::swap(from_step, to_step);
+    if (!is_forward) std::swap(from, to), std::swap(from_step, to_step);
   }
 
   const float* at(Index tap, Index group, Index source, Index target) const {

@@ -17,7 +17,10 @@ namespace {
 
 using namespace winograd;
 
-constexpr Index kBlockTiles = 24, kSummedTiles = 32, kBlockInputs = 64;
+// Blocks of tiles are longer where each transforms the weights for itself.
+constexpr Index kBlockTiles = 24, kLongBlock = 66;
+constexpr Index kKeptPairs = 1 << 15, kChunk = 64;
+constexpr Index kSummedTiles = 32, kBlockInputs = 64;
 
 // With a larger share of inaccurate tiles, the direct algorithm is faster on all.
 constexpr double kMostInaccurate = 0.4;
@@ -49,13 +52,18 @@ bool transform_back(Matrices from, Index row, Index channels, const Square<Trans
   for (Index c = 0; c < channels; c += kLanes) {
     const Lanes lanes(channels - c);
     const Index offset = row * from.row_step + c;
-    transform<Transform>([&](int i, int j)
-                             JAXPOOL_INLINED { return lanes.load(&from.at(i, j, offset)); },
-                         [&](int i, int j, Floats v) JAXPOOL_INLINED {
-                           if (!s.holds(i, j)) return;
-                           image.store(lanes, c + s.offset(i, j), v);
-                           zeros += v * 0.f;
-                         });
+    auto store_all = [&](auto finished) JAXPOOL_INLINED {
+      transform<Transform>([&](int i, int j)
+                               JAXPOOL_INLINED { return lanes.load(&from.at(i, j, offset)); },
+                           [&](int i, int j, Floats v) JAXPOOL_INLINED {
+                             if (!s.holds(i, j)) return;
+                             float* const to = image.data + c + s.offset(i, j);
+                             lanes.store(to, finished(v, lanes, to));
+                             zeros += v * 0.f;
+                           });
+    };
+    image.affine ? store_all(Affine::Vector(*image.affine, image.column + c))
+                 : store_all([](Floats v, auto&&...) JAXPOOL_INLINED { return v; });
   }
   return across_lanes(zeros, std::plus<>()) == 0;
 }
@@ -65,7 +73,7 @@ struct Transformed {
   using Sources = FromInputs;
   using Taps = FromWeights;
   using Targets = ToOutputs;
-  static constexpr Index kWeightMatrices = kWeightPoints;
+  static constexpr Index kWeightMatrices = kPoints;
 
   // Calls `product(sources, weights, targets, accumulate)` with the numbers of three matrices.
   template <class Product>
@@ -91,55 +99,89 @@ struct Untransformed {
   }
 };
 
-// Every panel of every group's weights, as `Scheme` multiplies by them.
+// Some rows of one panel of the weights, as `Scheme` multiplies by them, from row `first` of `to`.
 template <class Scheme>
-class PackedTaps {
+void transform_taps(const Weights& w, const TileGrid& grid, Index group, Range rows, Range columns,
+                    Matrices to, Index first) {
+  auto transform_rows = [&](auto&& tap, Index count, Index offset) JAXPOOL_INLINED {
+    for (Index row = 0; row < count; ++row) {
+      for (Index c = 0; c < to.row_step; c += kLanes) {
+        Index at = (offset + row) * to.row_step + c;
+        transform<typename Scheme::Taps>([&](int i, int j)
+                                             JAXPOOL_INLINED { return tap(i, j, row, c); },
+                                         [&](int, int, Floats v) JAXPOOL_INLINED {
+                                           store(to.data + at, v);
+                                           keep_in_register(at += to.point_step);
+                                         });
+      }
+    }
+  };
+  if (w.is_forward) {
+    auto tap = [&](int i, int j, Index row, Index c) JAXPOOL_INLINED {
+      const float* const from = w.at(i * 3 + j, group, rows.begin + row, columns.begin) + c;
+      prefetch(from, 4 * w.from_step);
+      return Lanes(columns.size() - c).load(from);
+    };
+    return transform_rows(tap, rows.size(), first);
+  }
+  alignas(64) float taps[3][3][kLanes * kPanel];
+  for (Index row = rows.begin; row < rows.end; row += kLanes) {
+    const Range some{row, std::min(row + kLanes, rows.end)};
+    for (Index t = 0; t < 3 * 3; ++t)
+      w.pack(grid.tap(t / 3, t % 3), group, some, columns, taps[t / 3][t % 3]);
+    transform_rows([&](int i, int j, Index n, Index c)
+                       JAXPOOL_INLINED { return load(taps[i][j] + n * to.row_step + c); },
+                   some.size(), first + row - rows.begin);
+  }
+}
+
+// The weights as `Scheme` multiplies by them. Those that are reused and stay in cache are
+// transformed once, and others by each job, a chunk of the depth at a time.
+template <class Scheme>
+class TransformedTaps {
  public:
-  PackedTaps(const Workers& workers, const Weights& w, const TileGrid& grid, Index groups)
-      : sources(w.from),
-        panels(w.to),
-        panel_size_(Matrices::size_for(sources, panels[0].size(), Scheme::kWeightMatrices)),
-        memory_(groups * panels.count * panel_size_) {
-    const Index runs = ceil_div(sources, kLanes);
+  TransformedTaps(const Workers& workers, const Weights& w, const TileGrid& grid, Index groups,
+                  Index tiles)
+      : are_kept(tiles > kBlockTiles && w.from * w.to <= kKeptPairs),
+        panels(w.to,
+               are_kept ? 1 : ceil_div(workers.threads(), groups * ceil_div(tiles, kLongBlock))),
+        chunks(are_kept ? 1 : ceil_div(w.from, kChunk)),
+        w_(w),
+        grid_(grid),
+        panel_size_(Matrices::size_for(chunk(0).size(), panels[0].size(), Scheme::kWeightMatrices)),
+        memory_(are_kept * groups * panels.count * panel_size_) {
+    const Index runs = ceil_div(w.from, kLanes);
+    if (!are_kept) return;
     workers.run_ranges(groups * panels.count * runs, [&](Range jobs) {
       for (Index job = jobs.begin; job < jobs.end; ++job) {
-        pack(w, grid, job / runs / panels.count, job / runs % panels.count,
-             share(sources, runs, job % runs, kLanes));
+        const Index group = job / runs / panels.count, n = job / runs % panels.count;
+        const Range rows = share(w.from, runs, job % runs, kLanes);
+        transform_taps<Scheme>(w, grid, group, rows, panels[n], kept(group, n), rows.begin);
       }
     });
   }
 
-  Matrices panel(Index group, Index n) const {
-    return {memory_.data() + (group * panels.count + n) * panel_size_, sources, panels[n].size()};
+  Range chunk(Index k) const { return share(w_.from, chunks, k, kLanes); }
+  Index buffer_size() const { return are_kept ? 0 : panel_size_; }
+
+  Matrices panel(Index group, Index n, Index k, float* buffer) const {
+    if (are_kept) return kept(group, n);
+    const Matrices matrices(buffer, chunk(k).size(), panels[n].size());
+    transform_taps<Scheme>(w_, grid_, group, chunk(k), panels[n], matrices, 0);
+    return matrices;
   }
 
-  const Index sources;
+  const bool are_kept;
   const PanelSplit panels;
+  const Index chunks;
 
  private:
-  void pack(const Weights& w, const TileGrid& grid, Index group, Index n, Range rows) const {
-    const Matrices to = panel(group, n);
-    alignas(64) float taps[3 * 3][kLanes * kPanel];
-    for (Index t = 0; t < 3 * 3; ++t)
-      w.pack(grid.tap(t / 3, t % 3), group, rows, panels[n], taps[t]);
-    for (Index at = 0; at < rows.size() * to.row_step; at += kLanes) {
-      const Index offset = rows.begin * to.row_step + at;
-      Floats largest{}, smallest = splat(INFINITY);
-      transform<typename Scheme::Taps>(
-          [&](int i, int j) JAXPOOL_INLINED {
-            const Floats v = load(taps[i * 3 + j] + at);
-            largest = maximum(largest, magnitude(v)), smallest = minimum(smallest, magnitude(v));
-            return v;
-          },
-          [&](int i, int j, Floats v)
-              JAXPOOL_INLINED { store(to.point(i * Scheme::Taps::kTo + j) + offset, v); });
-      if constexpr (std::is_same_v<Scheme, Transformed>) {
-        store(to.point(kLargestTap) + offset, largest);
-        store(to.point(kSmallestTap) + offset, smallest);
-      }
-    }
+  Matrices kept(Index group, Index n) const {
+    return {memory_.data() + (group * panels.count + n) * panel_size_, w_.from, panels[n].size()};
   }
 
+  const Weights& w_;
+  const TileGrid& grid_;
   Index panel_size_;
   Scratch memory_;
 };
@@ -150,12 +192,17 @@ using TileLists = std::vector<std::vector<Index>>;
 // Says whether all results are finite.
 template <class Scheme>
 bool convolve_tiles(const Workers& workers, const TileGrid& grid, const TileLists& lists,
-                    const PackedTaps<Scheme>& weights, const float* from, float* to, Pass* pass) {
+                    const Weights& w, const float* from, float* to, const Epilogue* given) {
+  const Index groups = lists.size(), depth = w.from;
+  Index most = 1;
+  for (const auto& list : lists) most = std::max<Index>(most, list.size());
+  const TransformedTaps<Scheme> weights(workers, w, grid, groups, most);
   const PanelSplit& panels = weights.panels;
-  const Index groups = lists.size(), depth = weights.sources;
-  Index blocks = 1;
-  for (const auto& list : lists) blocks = std::max(blocks, ceil_div(list.size(), kBlockTiles));
-  const Index shares = std::min(panels.count, ceil_div(workers.balanced_jobs(), blocks * groups));
+  const Index blocks = ceil_div(most, weights.are_kept ? kBlockTiles : kLongBlock);
+  // Each share transforms the sources again.
+  const Index wanted = weights.are_kept ? workers.balanced_jobs() : workers.threads();
+  const Index shares =
+      std::min(panels.count, workers.evened(ceil_div(wanted, blocks * groups), blocks * groups));
   std::atomic<bool> finite{true};
   workers.run(blocks * groups * shares, [&](Index job) {
     const Index group = job / blocks / shares;
@@ -163,32 +210,45 @@ bool convolve_tiles(const Workers& workers, const TileGrid& grid, const TileList
     const Index *const tiles = lists[group].data() + block.begin, count = block.size();
     if (count == 0) return;
     const Range some = share(panels.count, shares, job / blocks % shares);
-    const Scratch source_memory(Matrices::size_for(count, depth));
-    const Scratch product_memory(Matrices::size_for(count, kPanel));
-    const Matrices sources(source_memory.data(), count, depth);
-    for (Index t = 0; t < count; ++t) {
-      transform_square<typename Scheme::Sources>(
-          from + group * depth, grid.sources(tiles[t], groups * depth), depth, sources, t);
+    EpilogueJob epilogue(given);
+    const Index chunk_size = Matrices::size_for(count, weights.chunk(0).size());
+    const Scratch source_memory(weights.chunks * chunk_size);
+    const Scratch product_memory(Matrices::size_for(count, kPanel)), buffer(weights.buffer_size());
+    auto sources = [&](Index k) {
+      return Matrices(source_memory.data() + k * chunk_size, count, weights.chunk(k).size());
+    };
+    for (Index k = 0; k < weights.chunks; ++k) {
+      const Range channels = weights.chunk(k);
+      const Matrices left = sources(k);
+      for (Index t = 0; t < count; ++t) {
+        transform_square<typename Scheme::Sources>(from + group * depth + channels.begin,
+                                                   grid.sources(tiles[t], groups * depth),
+                                                   channels.size(), left, t);
+      }
     }
     for (Index n = some.begin; n < some.end; ++n) {
       const Index width = panels[n].size();
-      const Matrices products(product_memory.data(), count, width), right = weights.panel(group, n);
-      Scheme::for_each_product([&](Index a, Index b, Index c, bool accumulate) {
-        gemm({sources.point(a), sources.row_step, 1}, right.point(b),
-             {products.point(c), products.row_step}, {count, depth, width}, accumulate);
-      });
+      const Matrices products(product_memory.data(), count, width);
+      for (Index k = 0; k < weights.chunks; ++k) {
+        const Matrices left = sources(k), right = weights.panel(group, n, k, buffer.data());
+        const GemmShape shape{count, weights.chunk(k).size(), width};
+        Scheme::for_each_product([&](Index a, Index b, Index c, bool accumulate) {
+          gemm({left.point(a), left.row_step, 1}, right.point(b),
+               {products.point(c), products.row_step}, shape, accumulate || k > 0);
+        });
+      }
+      const Index column = group * panels.columns + panels[n].begin;
       for (Index t = 0; t < count; ++t) {
         if (!transform_back<typename Scheme::Targets>(
                 products, t, width, grid.targets(tiles[t], groups * panels.columns),
-                {to + group * panels.columns + panels[n].begin}))
+                {to + column, 0, nullptr, epilogue.affine(), column}))
           finite = false;
       }
     }
-    if (!pass) return;
+    if (!epilogue.has_rest()) return;
     const Index first = group * panels.columns;
     const Range own{first + panels[some.begin].begin, first + panels[some.end - 1].end};
-    Epilogue epilogue(pass);
-    grid.for_each_run(tiles, count, [&](Range pixels) { epilogue.run(pixels, own); });
+    grid.for_each_run(tiles, count, [&](Range pixels) { epilogue.run_rest(pixels, own); });
     epilogue.finish();
   });
   return finite;
@@ -208,25 +268,18 @@ bool convolve_if_accurate(const Workers& workers, const Convolution& c, Directio
   const Weights w(c, direction, weights);
   TileLists accurate(c.groups), others(c.groups);
   Index inaccurate = 0;
-  {
-    const PackedTaps<Transformed> packed(workers, w, grid, c.groups);
-    for (Index group = 0; group < c.groups; ++group) {
-      const Demand demand =
-          demand_of(w.from, packed.panels, [&](Index n) { return packed.panel(group, n); });
-      if (demand.least_window == INFINITY) return false;
-      const auto flags =
-          accurate_tiles(workers, grid, demand, from + group * w.from, w.from, c.groups * w.from);
-      for (Index tile = 0; tile < grid.count(); ++tile)
-        (flags[tile] ? accurate : others)[group].push_back(tile);
-      inaccurate += others[group].size();
-    }
-    if (inaccurate > kMostInaccurate * c.groups * grid.count()) return false;
-    if (!convolve_tiles(workers, grid, accurate, packed, from, to, c.epilogue)) return false;
+  for (Index group = 0; group < c.groups; ++group) {
+    const Demand demand = demand_of(workers, w, group);
+    if (demand.least_window == INFINITY) return false;
+    const auto flags =
+        accurate_tiles(workers, grid, demand, from + group * w.from, w.from, c.groups * w.from);
+    for (Index tile = 0; tile < grid.count(); ++tile)
+      (flags[tile] ? accurate : others)[group].push_back(tile);
+    inaccurate += others[group].size();
   }
-  if (inaccurate > 0) {
-    const PackedTaps<Untransformed> packed(workers, w, grid, c.groups);
-    convolve_tiles(workers, grid, others, packed, from, to, c.epilogue);
-  }
+  if (inaccurate > kMostInaccurate * c.groups * grid.count()) return false;
+  if (!convolve_tiles<Transformed>(workers, grid, accurate, w, from, to, c.epilogue)) return false;
+  if (inaccurate > 0) convolve_tiles<Untransformed>(workers, grid, others, w, from, to, c.epilogue);
   return true;
 }
 
@@ -234,7 +287,7 @@ void convolve(const Workers& all, const Convolution& c, Direction direction, con
               const float* weights, float* to) {
   const Workers workers = all.sized_for(c.products() / kLanes / 2);
   if (convolve_if_accurate(workers, c, direction, from, weights, to)) return;
-  if (c.epilogue) c.epilogue->partials.clear();
+  if (c.epilogue && c.epilogue->rest()) c.epilogue->rest()->partials.clear();
   kDirect.convolve(all, c, direction, from, weights, to);
 }
 

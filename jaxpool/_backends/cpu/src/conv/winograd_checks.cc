@@ -40,6 +40,41 @@ JAXPOOL_INLINE Floats across_each(Floats (&vectors)[kLanes], Combine&& combine) 
   return all;
 }
 
+// The weights of this many sources are one job, whatever the threads, so that sums have one order.
+constexpr Index kMeasuredSources = 32;
+
+// Stores the magnitudes of the largest and of the smallest of each nine taps, as two rows for each
+// of some sources from `first` on. Says how many.
+Index find_tap_ranges(const Weights& w, Index group, Index first, float* rows, Index step) {
+  auto range = [&](Index source, Index target, Index count, Floats& largest, Floats& smallest)
+                   JAXPOOL_INLINED {
+                     const float* const taps = w.at(0, group, source, target);
+                     largest = Floats{}, smallest = splat(INFINITY);
+                     unroll<3 * 3>([&](auto t) JAXPOOL_INLINED {
+                       const Floats v = magnitude(Lanes(count).load(taps + t * w.tap_step));
+                       prefetch(taps, t * w.tap_step + (w.is_forward ? 8 : 1) * kLine);
+                       largest = maximum(largest, v), smallest = minimum(smallest, v);
+                     });
+                   };
+  const Index count = w.is_forward ? 1 : std::min(kLanes, w.from - first);
+  for (Index at = 0; at < w.to; at += kLanes) {
+    Floats largest[kLanes], smallest[kLanes];
+    if (w.is_forward) {
+      range(first, at, w.to - at, largest[0], smallest[0]);
+    } else {
+      for (Index n = 0; n < kLanes; ++n) {
+        largest[n] = smallest[n] = Floats{};
+        if (at + n < w.to) range(first, at + n, count, largest[n], smallest[n]);
+      }
+      transpose_square(largest), transpose_square(smallest);
+    }
+    for (Index n = 0; n < count; ++n)
+      store(rows + 2 * n * step + at, largest[n]),
+          store(rows + (2 * n + 1) * step + at, smallest[n]);
+  }
+  return count;
+}
+
 // Stores each pixel's sum of `term(values, channel)`, and unless `largest` is null its largest.
 template <class Term>
 void measure_pixels(const Workers& workers, const float* image, Index pixels, Index channels,
@@ -153,41 +188,47 @@ bool are_whole(const float* values, Index count) {
   return true;
 }
 
-Demand demand_of(Index sources, const PanelSplit& panels,
-                 const std::function<Matrices(Index)>& panel) {
-  Demand demand{std::vector<float>(round_up(sources, kLanes)), 0};
-  bool whole = true;
-  for (Index n = 0; n < panels.count; ++n) {
-    const Matrices weights = panel(n);
-    const Index size = sources * weights.row_step;
-    const float* largest = weights.point(kLargestTap);
-    whole = whole && are_whole(largest, size) && are_whole(weights.point(kSmallestTap), size);
-    for (Index source = 0; source < sources; ++source, largest += weights.row_step) {
-      Floats sums{};
-      for (Index at = 0; at < weights.row_step; at += kLanes) sums += load(largest + at);
-      demand.scales[source] += across_lanes(sums, std::plus<>());
-    }
-  }
-  std::vector<float> inverses(sources);
-  for (Index source = 0; source < sources; ++source) inverses[source] = 1 / demand.scales[source];
-  for (Index n = 0; n < panels.count; ++n) {
-    const Matrices weights = panel(n);
-    for (Index first = 0; first < panels[n].size(); first += kLanes) {
-      Floats squares{}, logarithms{}, zeros{};
-      for (Index source = 0, at = first; source < sources; ++source, at += weights.row_step) {
-        const Floats largest = load(weights.point(kLargestTap) + at) * inverses[source];
-        const Floats smallest = load(weights.point(kSmallestTap) + at) * inverses[source];
-        squares += largest * largest, logarithms += rough_log2(smallest);
-        zeros = smallest > 0 ? zeros : splat(1);
-      }
-      // A target's errors go with the norm of its weights, and its products with their usual size.
-      for (Index lane = 0; lane < std::min(kLanes, panels[n].size() - first); ++lane) {
-        const float usual = std::exp2(logarithms[lane] / sources - 127);
-        const float least = kErrorShare * std::sqrt(squares[lane]) / usual;
-        const bool inexact = !whole && zeros[lane] == 0 && least > 0;
-        demand.least_window = inexact ? std::max(demand.least_window, least) : INFINITY;
+Demand demand_of(const Workers& all, const Weights& w, Index group) {
+  const Workers workers = all.sized_for(20. * w.from * w.to / kLanes);
+  const Index step = odd_lines(w.to), parts = ceil_div(w.from, kMeasuredSources);
+  Demand demand{std::vector<float>(round_up(w.from, kLanes)), 0};
+  // For each target, sums over the sources: of squares, logarithms, zeros and fractions.
+  const Scratch memory(4 * step);
+  const PartialSums sums(memory.data(), 4 * step, parts);
+  workers.run(parts, [&](Index part) {
+    const Range sources = share(w.from, parts, part, kLanes);
+    const Scratch ranges(2 * kLanes * step);
+    float* const own = sums.part(part);
+    std::fill_n(own, 4 * step, 0.f);
+    for (Index first = sources.begin; first < sources.end;) {
+      const Index count = find_tap_ranges(w, group, first, ranges.data(), step);
+      for (const float* row = ranges.data(); row != ranges.data() + 2 * step * count;
+           row += 2 * step, ++first) {
+        Floats total{};
+        for (Index at = 0; at < w.to; at += kLanes) total += load(row + at);
+        const float inverse = 1 / (demand.scales[first] = across_lanes(total, std::plus<>()));
+        for (Index at = 0; at < w.to; at += kLanes) {
+          const Floats largest = load(row + at), smallest = load(row + step + at);
+          const Floats terms[] = {
+              (largest * inverse) * (largest * inverse), rough_log2(smallest * inverse),
+              smallest * inverse > 0 ? Floats{} : splat(1), fraction(largest) + fraction(smallest)};
+          unroll<4>([&](auto n) JAXPOOL_INLINED {
+            store(own + n * step + at, load(own + n * step + at) + terms[n]);
+          });
+        }
       }
     }
+  });
+  sums.add_up(workers);
+  const float *const squares = memory.data(), *const logarithms = squares + step,
+                     *const zeros = logarithms + step, *const fractions = zeros + step;
+  const bool whole = std::all_of(fractions, fractions + w.to, [](float x) { return x == 0; });
+  // A target's errors go with the norm of its weights, and its products with their usual size.
+  for (Index n = 0; n < w.to; ++n) {
+    const float usual = std::exp2(logarithms[n] / w.from - 127);
+    const float least = kErrorShare * std::sqrt(squares[n]) / usual;
+    const bool inexact = !whole && zeros[n] == 0 && least > 0;
+    demand.least_window = inexact ? std::max(demand.least_window, least) : INFINITY;
   }
   return demand;
 }

@@ -4,13 +4,11 @@
 // the products of one window. These checks estimate both. Comparisons fail on NaN.
 #pragma once
 
+#include "conv/weights.h"
 #include "conv/winograd_tiles.h"
 #include "runtime/workers.h"
 
 namespace jaxpool::winograd {
-
-// Beside a panel's transform lie the magnitudes of the largest and the smallest of each nine taps.
-constexpr int kLargestTap = kPoints, kSmallestTap = kPoints + 1, kWeightPoints = kPoints + 2;
 
 // What one group's weights ask of the data.
 struct Demand {
@@ -21,7 +19,7 @@ struct Demand {
   float least_window;
 };
 
-Demand demand_of(Index sources, const PanelSplit&, const std::function<Matrices(Index)>& panel);
+Demand demand_of(const Workers&, const Weights&, Index group);
 
 // Whether each tile is accurate enough, for an image with `pixel_step` floats from pixel to pixel.
 std::vector<uint8_t> accurate_tiles(const Workers&, const TileGrid&, const Demand&,

@@ -8,88 +8,129 @@ namespace {
 // Each row needs a pointer, and x86 has few registers for them.
 constexpr int rows_for(int vectors) { return std::min<int>(kRegisters * 3 / 4 / vectors, 8); }
 
-// One tile of the product stays in registers over the whole depth, while the next tile's rows are
-// fetched. Rows past the end repeat the last one, and are not written. A `Plain` tile is whole, and
-// its rows are evenly spaced.
+// How much of the depth lies between two turns of the lookahead.
+constexpr Index kTurn = 32;
+
+// A plain tile is whole, and its rows are evenly spaced. So is a fetching one, which like the rest
+// turns the lookahead. A packing one fills the panel as it goes.
+enum class Tile { kPlain, kFetching, kAny, kPacking };
+
 template <int Rows, int Vectors, bool Plain>
-JAXPOOL_INLINE void microkernel(const Lhs& lhs, const float* panel, const Output& output,
-                                const GemmShape& shape, Index first, bool accumulate) {
-  const float* rows[Rows];
-  Floats sums[Rows][Vectors];
-  unroll<Rows>([&](auto m) JAXPOOL_INLINED {
-    rows[m] = lhs.data + (Plain ? first + m : std::min(first + m, shape.rows - 1)) * lhs.row_step;
-    const Index next =
-        Plain ? (first + Rows + m) * output.row_step : output.offset(first + Rows + m, shape.rows);
-    unroll<Vectors>([&](auto v) JAXPOOL_INLINED {
-      if (v * kLanes % kLine == 0) prefetch(output.data, next + v * kLanes);
-      sums[m][v] = Floats{};
-    });
-  });
-  const float* const end = panel + shape.depth * Vectors * kLanes;
-  const Index step = lhs.depth_step;
-  Index at = 0, upcoming = (first + Rows) * lhs.row_step;
-#pragma GCC unroll 2
-  for (; panel != end; panel += Vectors * kLanes, at += step, upcoming += Rows) {
-    Floats rhs[Vectors];
-    unroll<Vectors>([&](auto v) JAXPOOL_INLINED { rhs[v] = load(panel + v * kLanes); });
+JAXPOOL_INLINE void store_tile(Floats (&sums)[Rows][Vectors], const Output& output,
+                               const GemmShape& shape, Index first, bool accumulate) {
+  using Some = std::conditional_t<Plain, AllLanes, Lanes>;
+  const Some whole(kLanes), last(Plain ? kLanes : shape.columns - (Vectors - 1) * kLanes);
+  auto down_column = [&](auto v, auto&& step) JAXPOOL_INLINED {
+    Index at = first * output.row_step;
     unroll<Rows>([&](auto m) JAXPOOL_INLINED {
-      const Floats factor = splat(rows[m][at]);
-      unroll<Vectors>([&](auto v) JAXPOOL_INLINED { sums[m][v] += factor * rhs[v]; });
+      if (!Plain && first + m >= shape.rows) return;
+      if (!Plain && output.offsets) at = output.offsets[first + m];
+      step(sums[m][v], v == Vectors - 1 ? last : whole, output.data + at + v * kLanes);
+      keep_in_register(at += output.row_step);
     });
-    prefetch(lhs.data, upcoming);
-  }
-  if constexpr (Plain) {
-    auto each = [&](auto result) JAXPOOL_INLINED {
-      float* row = output.data + first * output.row_step;
-      unroll<Rows>([&](auto m) JAXPOOL_INLINED {
-        unroll<Vectors>([&](auto v) JAXPOOL_INLINED {
-          store(row + v * kLanes, result(row + v * kLanes, sums[m][v]));
-        });
-        row += output.row_step;
-      });
-    };
-    if (accumulate) return each([](float* at, Floats v) JAXPOOL_INLINED { return load(at) + v; });
-    return each([](float*, Floats v) JAXPOOL_INLINED { return v; });
-  }
-  const Lanes whole(kLanes), last(shape.columns - (Vectors - 1) * kLanes);
-  unroll<Rows>([&](auto m) JAXPOOL_INLINED {
-    if (first + m >= shape.rows) return;
-    const Index row = output.offset(first + m, shape.rows);
+  };
+  if (accumulate) {
     unroll<Vectors>([&](auto v) JAXPOOL_INLINED {
-      const Lanes& lanes = v == Vectors - 1 ? last : whole;
-      const Index to = row + v * kLanes;
-      output.store(lanes, to, accumulate ? lanes.load(output.data + to) + sums[m][v] : sums[m][v]);
+      down_column(v, [](Floats& sum, const Some& lanes, float* to)
+                         JAXPOOL_INLINED { sum += lanes.load(to); });
     });
+  }
+  if (output.affine) {
+    unroll<Vectors>([&](auto v) JAXPOOL_INLINED {
+      const Affine::Vector affine(*output.affine, output.column + v * kLanes);
+      down_column(v, [&](Floats& sum, const Some& lanes, float* to)
+                         JAXPOOL_INLINED { sum = affine(sum, lanes, to); });
+    });
+  }
+  Index at = first * output.row_step;
+  unroll<Rows>([&](auto m) JAXPOOL_INLINED {
+    if (!Plain && first + m >= shape.rows) return;
+    if (!Plain && output.offsets) at = output.offsets[first + m];
+    unroll<Vectors>([&](auto v) JAXPOOL_INLINED {
+      (v == Vectors - 1 ? last : whole).store(output.data + at + v * kLanes, sums[m][v]);
+    });
+    keep_in_register(at += output.row_step);
   });
 }
 
-template <int Vectors>
-void gemm_rows(Lhs lhs, const float* panel, Output output, GemmShape shape, bool accumulate,
-               Lookahead next) {
-  constexpr int kRows = rows_for(Vectors), kFewRows = kRows / 2;
-  Index first = 0;
-  next.pace(ceil_div(shape.rows, kRows));
-  if (!output.offsets && shape.columns == Vectors * kLanes) {
-    for (; first + kRows <= shape.rows; first += kRows) {
+// One tile of the product stays in registers over the whole depth, while the next tile's rows are
+// fetched. Rows past the end repeat the last one, and are not written.
+template <int Rows, int Vectors, Tile Kind>
+JAXPOOL_INLINE void microkernel(const Lhs& lhs, const Rhs& rhs, const Output& output,
+                                const GemmShape& shape, Index first, bool accumulate,
+                                Lookahead& next) {
+  constexpr bool kPlain = Kind <= Tile::kFetching, kPacks = Kind == Tile::kPacking;
+  const float* rows[Rows];
+  Floats sums[Rows][Vectors];
+  unroll<Rows>([&](auto m) JAXPOOL_INLINED {
+    rows[m] = lhs.data + (kPlain ? first + m : std::min(first + m, shape.rows - 1)) * lhs.row_step;
+    const Index below =
+        kPlain ? (first + Rows + m) * output.row_step : output.offset(first + Rows + m, shape.rows);
+    unroll<Vectors>([&](auto v) JAXPOOL_INLINED {
+      if (v * kLanes % kLine == 0) prefetch(output.data, below + v * kLanes);
+      sums[m][v] = Floats{};
+    });
+  });
+  float* panel = rhs.panel;
+  const Index step = lhs.depth_step, unpacked_step = rhs.depth_step;
+  Index at = 0, upcoming = (first + Rows) * lhs.row_step, unpacked = 0;
+  auto multiply = [&](Index count) JAXPOOL_INLINED {
+    const float* const end = panel + count * Vectors * kLanes;
+#pragma GCC unroll 2
+    for (; panel != end; panel += Vectors * kLanes, at += step, upcoming += Rows) {
+      Floats weights[Vectors];
+      unroll<Vectors>([&](auto v) JAXPOOL_INLINED {
+        weights[v] = load((kPacks ? rhs.unpacked + unpacked : panel) + v * kLanes);
+        if (kPacks) store(panel + v * kLanes, weights[v]);
+      });
+      unpacked += unpacked_step;
+      unroll<Rows>([&](auto m) JAXPOOL_INLINED {
+        const Floats factor = splat(rows[m][at]);
+        unroll<Vectors>([&](auto v) JAXPOOL_INLINED { sums[m][v] += factor * weights[v]; });
+      });
+      prefetch(lhs.data, upcoming);
+    }
+  };
+  if constexpr (Kind == Tile::kPlain) {
+    multiply(shape.depth);
+  } else {
+    for (Index left = shape.depth, count; left > 0; left -= count) {
       next.turn();
-      microkernel<kRows, Vectors, true>(lhs, panel, output, shape, first, accumulate);
+      multiply(count = next.is_done() ? left : std::min(left, kTurn));
     }
   }
-  for (; shape.rows - first > kFewRows; first += kRows) {
-    next.turn();
-    microkernel<kRows, Vectors, false>(lhs, panel, output, shape, first, accumulate);
+  store_tile<Rows, Vectors, kPlain>(sums, output, shape, first, accumulate);
+}
+
+template <int Vectors>
+__attribute__((noinline)) void gemm_rows(Lhs lhs, Rhs rhs, Output output, GemmShape shape,
+                                         bool accumulate, Lookahead next) {
+  constexpr int kRows = rows_for(Vectors), kFewRows = kRows / 2;
+  Index first = 0;
+  if (!next.is_done())
+    next.pace(ceil_div(shape.rows, kRows) * std::max<Index>(shape.depth / kTurn, 1));
+  if (rhs.unpacked) {
+    microkernel<kRows, Vectors, Tile::kPacking>(lhs, rhs, output, shape, 0, accumulate, next);
+    first = kRows;
   }
-  if (first < shape.rows) {
-    microkernel<kFewRows, Vectors, false>(lhs, panel, output, shape, first, accumulate);
+  if (!output.offsets && shape.columns == Vectors * kLanes) {
+    for (; first + kRows <= shape.rows && !next.is_done(); first += kRows)
+      microkernel<kRows, Vectors, Tile::kFetching>(lhs, rhs, output, shape, first, accumulate,
+                                                   next);
+    for (; first + kRows <= shape.rows; first += kRows)
+      microkernel<kRows, Vectors, Tile::kPlain>(lhs, rhs, output, shape, first, accumulate, next);
   }
+  for (; shape.rows - first > kFewRows; first += kRows)
+    microkernel<kRows, Vectors, Tile::kAny>(lhs, rhs, output, shape, first, accumulate, next);
+  if (first < shape.rows)
+    microkernel<kFewRows, Vectors, Tile::kAny>(lhs, rhs, output, shape, first, accumulate, next);
 }
 
 }  // namespace
 
-void gemm(Lhs lhs, const float* panel, Output output, GemmShape shape, bool accumulate,
-          Lookahead next) {
+void gemm(Lhs lhs, Rhs rhs, Output output, GemmShape shape, bool accumulate, Lookahead next) {
   with_constant<kPanel / kLanes>(ceil_div(shape.columns, kLanes), [&](auto vectors) {
-    gemm_rows<vectors>(lhs, panel, output, shape, accumulate, next);
+    gemm_rows<vectors>(lhs, rhs, output, shape, accumulate, next);
   });
 }
 

@@ -10,11 +10,13 @@ namespace jaxpool {
 // row after the other.
 constexpr Index kPanel = kRegisters / 8 * kLanes;
 
-// `columns` cut into panels of nearly equal width.
+// `columns` cut into panels of nearly equal width, and if their vectors allow into `wanted` ones.
 struct PanelSplit {
   Index columns, count;
 
-  explicit PanelSplit(Index columns) : columns(columns), count(ceil_div(columns, kPanel)) {}
+  explicit PanelSplit(Index columns, Index wanted = 1)
+      : columns(columns),
+        count(std::clamp(wanted, ceil_div(columns, kPanel), ceil_div(columns, kLanes))) {}
   Range operator[](Index n) const { return share(columns, count, n, kLanes); }
 };
 
@@ -26,12 +28,22 @@ struct Lhs {
   Index row_step, depth_step;
 };
 
+// With `unpacked`, whose rows are whole vectors, the product itself fills the panel.
+struct Rhs {
+  float* panel;
+  const float* unpacked;
+  Index depth_step;
+
+  Rhs(float* panel, const float* unpacked = nullptr, Index depth_step = 0)
+      : panel(panel), unpacked(unpacked), depth_step(depth_step) {}
+};
+
 struct GemmShape {
   Index rows, depth, columns;
 };
 
-// Writes lhs times panel to the output, or with `accumulate` adds it. Meanwhile it fetches `next`.
-void gemm(Lhs, const float* panel, Output, GemmShape, bool accumulate, Lookahead next = {});
+// Writes lhs times rhs to the output, or with `accumulate` adds it. Meanwhile it fetches `next`.
+void gemm(Lhs, Rhs, Output, GemmShape, bool accumulate, Lookahead next = {});
 
 // Copies element (k, n) of a matrix, at k * depth_step + n * column_step, into a panel. One of the
 // steps is 1.

@@ -92,18 +92,18 @@ void handle_convolve(const Call& call, Pass* epilogue) {
   };
   const Array &a = call.operands[0], &b = call.operands[1], &result = call.results[0];
   const std::string_view kind = call.text("kind");
-  if ((c.epilogue = epilogue)) {
+  if (epilogue) {
     const Index channels = groups * (kind == "conv" ? outputs : inputs);
     require(!c.planes && kind != "conv_kernel_gradient" && epilogue->columns == channels &&
                 epilogue->size() == result.size,
             "the epilogue does not suit the result");
   }
   if (kind == "conv") {
-    convolve(call.workers, *algorithm, c, Direction::kForward, input(a), weights(b),
-             output(result));
+    convolve(call.workers, *algorithm, c, Direction::kForward, input(a), weights(b), output(result),
+             epilogue);
   } else if (kind == "conv_input_gradient") {
     convolve(call.workers, *algorithm, c, Direction::kBackward, output(a), weights(b),
-             input(result));
+             input(result), epilogue);
   } else {
     require(kind == "conv_kernel_gradient", "unknown kind of convolution");
     weight_gradient(call.workers, *algorithm, c, input(a), output(b), weights(result));

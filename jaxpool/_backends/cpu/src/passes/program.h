@@ -19,6 +19,12 @@ enum class Operation : int32_t {
 };
 // clang-format on
 
+inline int slots_of(Operation operation) {
+  if (operation >= Operation::kNegate) return 0;
+  if (operation == Operation::kWithin) return 3;
+  return 1 + (operation == Operation::kAccumulateProduct || operation >= Operation::kMultiplyAdd);
+}
+
 struct Instruction {
   Operation operation;
   int32_t slots[3];

@@ -96,6 +96,11 @@ struct EachChannel : Arrays {
   Index channels;
   int32_t sign;
 
+  template <class Some, class Use>
+  static JAXPOOL_INLINE void with_writer(const Some& v, Use&& use) {
+    use([&](Index offset, auto state) JAXPOOL_INLINED { v.write(offset, state); });
+  }
+
   Index vectors() const { return ceil_div(channels, kLanes); }
   Vector<Access> vector(Index n) const {
     const Index first = std::max<Index>(std::min(n * kLanes, channels - kLanes), 0);

@@ -148,7 +148,7 @@ void with_unrolling(const ImageMap& maps, Body&& body) {
 // Computes the targets of `stretches`, each by applying `add` over its window.
 //
 // Each of the operation's `vectors()` of channels says how to `read` a source, what a `tap` brings,
-// and whether it needs a `next_pass` over the window before it can `write` the result.
+// and whether it needs a `next_pass` over the window before the result is written `with_writer`.
 template <class Operation>
 void reduce_windows(const Operation operation, const Sweep& sweep, Spacing spacing) {
   with_unrolling<Operation::kWidth, Operation::kLongestRun>(sweep.maps, [&](auto unrolled) {
@@ -170,11 +170,13 @@ void reduce_windows(const Operation operation, const Sweep& sweep, Spacing spaci
             });
           });
         } while (vector.next_pass());
-        const Index count = strip.count, step = strip.target_step;
-        Index offset = strip.target_offset;
-        unroll<Loops::kWidth>([&](auto m) JAXPOOL_INLINED {
-          if (__builtin_expect(m < count, 1)) vector.write(offset, states[m]);
-          keep_in_register(offset += step);
+        operation.with_writer(vector, [&](auto&& write) JAXPOOL_INLINED {
+          const Index count = strip.count, step = strip.target_step;
+          Index offset = strip.target_offset;
+          unroll<Loops::kWidth>([&](auto m) JAXPOOL_INLINED {
+            if (__builtin_expect(m < count, 1)) write(offset, states[m]);
+            keep_in_register(offset += step);
+          });
         });
       }
     }

@@ -2,10 +2,7 @@
 
 #include <sys/mman.h>
 
-#include <atomic>
-#include <cfenv>
 #include <new>
-#include <thread>
 #include <utility>
 
 #include "simd/simd.h"
@@ -23,36 +20,8 @@ constexpr Index kLargestKeptBlock = Index(4) << 20;
 #endif
 
 // Scratch is nested, so the block at each depth tends to be asked for the same job again.
-thread_local std::array<Scratch::Block, 4> kept_blocks;
+thread_local std::array<Scratch::Block, 5> kept_blocks;
 thread_local size_t depth = 0;
-
-// Outlives `Workers::run`, for tasks that start when all is done.
-struct Progress {
-  std::atomic<Index> next{0}, done{0};
-  std::atomic<bool> out_of_memory{false};
-  Index jobs;
-  const std::function<void(Index)>* job;
-  std::fenv_t environment;
-
-  void work() {
-    for (Index n; (n = next++) < jobs; ++done) {
-      try {
-        if (!out_of_memory) (*job)(n);
-      } catch (const std::bad_alloc&) {
-        out_of_memory = true;
-      }
-    }
-  }
-
-  // XLA flushes subnormals on the calling thread. Results must not depend on who takes a job.
-  void help() {
-    std::fenv_t own;
-    std::fegetenv(&own);
-    std::fesetenv(&environment);
-    work();
-    std::fesetenv(&own);
-  }
-};
 
 }  // namespace
 
@@ -61,26 +30,8 @@ Workers Workers::sized_for(double operations) const {
 }
 
 void Workers::run(Index jobs, const std::function<void(Index)>& job) const {
-  const auto progress = std::make_shared<Progress>();
-  progress->jobs = jobs;
-  progress->job = &job;
-  std::fegetenv(&progress->environment);
-  try {
-    for (Index n = 1; n < std::min(jobs, threads_); ++n) {
-      schedule_([progress] { progress->help(); });
-    }
-  } catch (const std::bad_alloc&) {
-    progress->out_of_memory = true;
-  }
-  progress->work();
-  while (progress->done < jobs) std::this_thread::yield();
-  if (progress->out_of_memory) throw std::bad_alloc();
-}
-
-void Workers::run_teams(Index jobs, const std::function<void(Queue&)>& member) const {
-  Queue queue(jobs);
-  run(std::min(jobs, threads_), [&](Index) {
-    if (!queue.is_empty()) member(queue);
+  run_teams(jobs, [&](Queue& queue) {
+    for (Index n; queue.take(n);) job(n);
   });
 }
 

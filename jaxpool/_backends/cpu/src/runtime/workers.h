@@ -1,7 +1,6 @@
 // Running jobs on a borrowed thread pool, and memory for them to work in.
 #pragma once
 
-#include <atomic>
 #include <functional>
 #include <memory>
 
@@ -37,13 +36,10 @@ class Workers {
   // The numbers of the jobs that are left.
   class Queue {
    public:
-    explicit Queue(Index jobs) : jobs_(jobs) {}
-    bool take(Index& job) { return (job = next_++) < jobs_; }
-    bool is_empty() const { return next_ >= jobs_; }
+    virtual bool take(Index& job) = 0;
 
-   private:
-    Index jobs_;
-    std::atomic<Index> next_{0};
+   protected:
+    ~Queue() = default;
   };
 
   // Calls `member` at most once on each thread, so that it can keep things from job to job.

@@ -31,6 +31,8 @@ class Lookahead {
     per_turn_ = lines_ ? std::min(ceil_div(lines_, turns), kMostPerTurn) : 0;
   }
 
+  bool is_done() const { return lines_ == 0; }
+
   JAXPOOL_INLINE void turn() {
     for (Index n = std::min(per_turn_, lines_); n > 0; --n, --lines_) {
       prefetch(array_, row_ + column_);

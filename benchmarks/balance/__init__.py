@@ -1,0 +1,1 @@
+"""How evenly the CPU kernels would divide the networks among more threads than there are cores."""

@@ -1,0 +1,60 @@
+#include "passes/epilogue.h"
+
+#include <cmath>
+
+namespace jaxpool {
+
+Epilogue::Epilogue(Pass& pass, const float* result) : pass_(pass) {
+  using Role = Pass::Role;
+  std::vector<Instruction>& program = pass.program;
+  auto array = [&](const Instruction& i, int n) { return pass.arrays[i.slots[n]]; };
+  auto touches = [&](const Instruction& i, Role role) {
+    for (int n = 0; n < slots_of(i.operation); ++n) {
+      if (array(i, n).role == role && array(i, n).data == result) return true;
+    }
+    return false;
+  };
+  auto reads = [&](const Instruction& i) { return touches(i, Role::kFull); };
+  auto overwrites = [&](const Instruction& i) { return touches(i, Role::kStored); };
+  if (pass.blocks > 1 || std::count_if(program.begin(), program.end(), reads) != 1 ||
+      program[0].operation != Operation::kLoad || !reads(program[0]) || !overwrites(program.back()))
+    return;
+
+  auto next = program.begin() + 1;
+  auto take = [&](Operation operation, Role role) {
+    for (int n = 0; n < slots_of(operation); ++n) {
+      if (next->operation != operation || array(*next, n).role != role) return false;
+    }
+    return ++next, true;
+  };
+  auto taken = [&](int n) { return array(next[-1], n).data; };
+  // The defaults change no bit.
+  const float *shift = nullptr, *scale = nullptr, *bias = nullptr;
+  Affine a{nullptr, nullptr, nullptr, nullptr, result, -INFINITY, INFINITY};
+  if (take(Operation::kSubtract, Role::kPerColumn)) shift = taken(0);
+  if (take(Operation::kMultiplyAdd, Role::kPerColumn)) {
+    scale = taken(0), bias = taken(1);
+  } else if (take(Operation::kMultiply, Role::kPerColumn)) {
+    scale = taken(0);
+  } else if (take(Operation::kAdd, Role::kPerColumn)) {
+    bias = taken(0);
+  }
+  if (take(Operation::kAdd, Role::kFull)) a.residual = taken(0);
+  if (take(Operation::kClamp, Role::kScalar)) a.low = *taken(0), a.high = *taken(1);
+  if (next == program.begin() + 1) return;
+
+  const Index step = pass.columns + kLanes;
+  columns_.reserve(3 * step);
+  auto padded = [&](const float* given, float otherwise) {
+    columns_.resize(columns_.size() + step, otherwise);
+    float* const own = columns_.data() + columns_.size() - step;
+    if (given) std::copy_n(given, pass.columns, own);
+    return own;
+  };
+  a.shift = padded(shift, 0), a.scale = padded(scale, 1), a.bias = padded(bias, -0.f);
+  affine_ = a;
+  program.erase(program.begin() + 1, next);
+  if (program.size() == 2) program.clear();  // it would store what it loads
+}
+
+}  // namespace jaxpool
