@@ -2,9 +2,11 @@
 #pragma once
 
 #include "sampling/sampling.h"
-#include "simd/simd.h"
+#include "simd/prefetch.h"
 
 namespace jaxpool {
+
+constexpr Index kAhead = 512;
 
 template <int Vectors>
 JAXPOOL_INLINE void sum_vectors(const Terms& terms, const float* from, Index step, float* to) {
@@ -14,9 +16,13 @@ JAXPOOL_INLINE void sum_vectors(const Terms& terms, const float* from, Index ste
   for (Index n = 0; n < terms.count; ++n) {
     const float* source = from + (terms.sources[n] + terms.shift) * step;
     const Floats weight = splat(terms.weights[n]);
-    unroll<Vectors>([&](auto v) JAXPOOL_INLINED { sums[v] += weight * load(source + v * kLanes); });
+    unroll<Vectors>([&](auto v) JAXPOOL_INLINED {
+ if (v * kLanes % kLine == 0) prefetch(source, kAhead + v * kLanes);
+ sums[v] += weight * load(source + v * kLanes); });
   }
-  unroll<Vectors>([&](auto v) JAXPOOL_INLINED { store(to + v * kLanes, sums[v]); });
+  unroll<Vectors>([&](auto v) JAXPOOL_INLINED {
+ if (v * kLanes % kLine == 0) prefetch(to, kAhead + v * kLanes);
+ store(to + v * kLanes, sums[v]); });
 }
 
 // Pixels have `count` floats, and lie `step` apart.
