@@ -59,9 +59,13 @@ def layers(case: Case, seconds: Any) -> list[Layer]:
         jax_side.compiled(case, Scale(), "ours", jax_side.operands(case, Scale()))
     calls = {repr(call): call for call in spy.call_args_list}
     found, random = [], np.random.default_rng(0)
+
+    def like(x: Any) -> np.ndarray:
+        return random.standard_normal(x.shape, np.float32).astype(x.dtype)
+
     for call in calls.values():
         handler, _, *operands = call.args
-        arrays = [jax.device_put(random.random(x.shape).astype(x.dtype)) for x in operands]
+        arrays = [jax.device_put(x if isinstance(x, np.ndarray) else like(x)) for x in operands]
         run = jax.jit(lambda *x, c=call: library.call(*c.args[:2], *x, **c.kwargs))
         times = []
         for _ in range(5):

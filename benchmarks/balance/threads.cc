@@ -9,7 +9,6 @@ namespace jaxpool {
 namespace {
 
 double all_threads = 0, busiest_thread = 0;
-bool is_in_a_job = false;
 
 struct OneJob final : Workers::Queue {
   explicit OneJob(Index number) : number(number) {}
@@ -22,18 +21,21 @@ struct OneJob final : Workers::Queue {
 
 // Each job pays for what a real thread would keep from its last one.
 void Workers::run_teams(Index jobs, const std::function<void(Queue&)>& member) const {
-  const bool is_nested = std::exchange(is_in_a_job, true);
+  const double all_before = all_threads, busiest_before = busiest_thread;
   std::vector<double> loads(threads_);
+  double total = 0;
   for (Index n = 0; n < jobs; ++n) {
     OneJob queue(n);
+    all_threads = busiest_thread = 0;
     const auto start = std::chrono::steady_clock::now();
     member(queue);
     const std::chrono::duration<double> time = std::chrono::steady_clock::now() - start;
-    *std::min_element(loads.begin(), loads.end()) += time.count();
+    total += time.count();
+    // A job may have shared out some of its own work.
+    *std::min_element(loads.begin(), loads.end()) += time.count() - all_threads + busiest_thread;
   }
-  if ((is_in_a_job = is_nested)) return;
-  all_threads += std::accumulate(loads.begin(), loads.end(), 0.);
-  busiest_thread += *std::max_element(loads.begin(), loads.end());
+  all_threads = all_before + total;
+  busiest_thread = busiest_before + *std::max_element(loads.begin(), loads.end());
 }
 
 // The seconds of all threads, or of the busiest in each round of jobs, since it was last asked.

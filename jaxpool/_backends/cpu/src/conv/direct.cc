@@ -3,8 +3,6 @@
 // Each job packs its own operands, in blocks that fit the second-level cache, so jobs share
 // nothing and no array is copied whole.
 
-#include <cmath>
-
 #include "conv/im2col.h"
 #include "conv/weights.h"
 #include "kernels.h"
@@ -21,6 +19,12 @@ constexpr double kPacking = 12, kCopying = 4, kStarting = 2000;
 // One group's share of a job's columns.
 struct Columns {
   Range groups, panels;
+
+  // About how many, of a group's `columns`.
+  double vectors(Index columns) const {
+    const Index each = ceil_div(ceil_div(columns, kLanes), PanelSplit(columns).count);
+    return double(groups.size()) * panels.size() * each;
+  }
 };
 
 // Cuts groups and panels into at least `wanted` shares, as far as they go.
@@ -182,13 +186,11 @@ std::pair<Index, ColumnShares> divide(const Workers& workers, const PhaseGrid& g
   const double depth = std::max<Index>(grid.steps(), 1) * w.from;
   // The grids of one part read the same sources, so they follow each other, and parts are short.
   const Index fewest = grids > 1 ? ceil_div(grid.size(), 2 * kLargeBlock) : 1;
-  std::pair<Index, ColumnShares> best{1, {groups, panels, 1}};
-  double least = INFINITY;
+  Fastest<std::pair<Index, ColumnShares>> fastest;
   for (Index wanted = 1; wanted <= std::min(groups * panels, workers.balanced_jobs()); ++wanted) {
     const ColumnShares shares(groups, panels, wanted);
     const Columns most = shares[0];
-    const double vectors =
-        double(most.groups.size()) * most.panels.size() * ceil_div(ceil_div(w.to, kLanes), panels);
+    const double vectors = most.vectors(w.to);
     const bool packs_once =
         grid.size() > kLargeBlock && vectors * kLanes * depth <= PackedWeights::kResidentFloats;
     for (Index rounds : {1, 2, 4, 8}) {
@@ -202,13 +204,13 @@ std::pair<Index, ColumnShares> divide(const Workers& workers, const PhaseGrid& g
                                           : 1;
       const double job =
           rows * depth * (vectors + most.groups.size() * kCopying / kLanes) + kStarting;
-      // A thread may be held up, and shorter jobs make up for more of that.
-      const double time =
-          (turns + (threads > 1) * 0.15) * job + packings * vectors * depth * kPacking;
-      if (time < least) least = time, best = {parts, shares};
+      // Grids have unequal numbers of taps, so the last job ends later.
+      const double late = grids > 1 && threads > 1;
+      fastest.offer({parts, shares}, (workers.turns(parts * kinds) + late) * job +
+                                         packings * vectors * depth * kPacking);
     }
   }
-  return best;
+  return *fastest;
 }
 
 void convolve(const Workers& all, const Convolution& c, Direction direction, const float* from,
@@ -282,19 +284,49 @@ void correlate(const Convolution& c, const PhaseGrid& grid, Range targets, Range
   }
 }
 
+// A weight gradient's jobs: parts of the targets, which need partial sums, chunks of the depth, and
+// shares of the columns.
+struct GradientJobs {
+  Index parts, chunks;
+  ColumnShares shares;
+};
+
+GradientJobs divide_gradient(const Workers& workers, const Convolution& c, Index targets,
+                             Index depth) {
+  const Index panels = PanelSplit(c.outputs).count, threads = workers.threads();
+  const Index fewest = ceil_div(c.groups * panel_step(c.outputs), kSummedPanels * kPanel);
+  Fastest<GradientJobs> fastest;
+  for (Index wanted = fewest; wanted < fewest + threads; ++wanted) {
+    const ColumnShares shares(c.groups, panels, wanted);
+    const Columns most = shares[0];
+    const double vectors = most.vectors(c.outputs);
+    for (Index finer : {1, 2, 4}) {
+      const Index chunks = std::min(finer * ceil_div(depth, kDepth), ceil_div(depth, kRowUnit));
+      const double rows = share(depth, chunks, 0, kRowUnit).size();
+      const double each =
+          rows * (vectors + most.groups.size() * kPacking / kLanes) + vectors * kPacking;
+      for (Index rounds : {1, 2, 4, 8}) {
+        const Index kinds = chunks * shares.count();
+        const Index parts =
+            std::clamp<Index>(rounds * threads / kinds, 1, ceil_div(targets, kSummed));
+        const double job = ceil_div(targets, parts) * each + rows * vectors * kPacking + kStarting;
+        const double adding = (parts - 1) * kPacking * c.weights() / kLanes / threads;
+        fastest.offer({parts, chunks, shares}, workers.turns(parts * kinds) * job + adding);
+      }
+    }
+  }
+  return *fastest;
+}
+
 void weight_gradient(const Workers& all, const Convolution& c, const float* input,
                      const float* gradient, float* weights) {
   const Workers workers = sized_for(all, c);
   const ImageMap maps(c.axes, Direction::kForward);
   const PhaseGrid grid(maps, c.batch, 0, c.segments);
-  const Index depth = maps.taps() * c.inputs, chunks = ceil_div(depth, kDepth);
-  const Index panels = PanelSplit(c.outputs).count,
-              wanted = ceil_div(workers.balanced_jobs(), chunks);
-  const Index least = ceil_div(c.groups * panel_step(c.outputs), kSummedPanels * kPanel);
-  // Cutting the targets repeats no copying, but needs partial sums, so it is done only for threads.
-  const Index fewest = std::clamp<Index>(grid.size() / (4 * kSummed), 1, ceil_div(wanted, least));
-  const ColumnShares shares(c.groups, panels, std::max(least, ceil_div(wanted, fewest)));
-  const Index parts = workers.evened(fewest, chunks * shares.count());
+  const Index depth = maps.taps() * c.inputs;
+  const GradientJobs jobs = divide_gradient(workers, c, grid.size(), depth);
+  const Index parts = jobs.parts, chunks = jobs.chunks;
+  const ColumnShares& shares = jobs.shares;
   const PartialSums sums(weights, c.weights(), parts);
   workers.run(parts * chunks * shares.count(), [&](Index job) {
     const Index part = job / shares.count() / chunks;

@@ -22,6 +22,9 @@ constexpr Index kBlockTiles = 24, kLongBlock = 66;
 constexpr Index kKeptPairs = 1 << 15, kChunk = 64;
 constexpr Index kSummedTiles = 32, kBlockInputs = 64;
 
+// What transforming a vector's square costs, in products of vectors.
+constexpr double kTransform = 250;
+
 // With a larger share of inaccurate tiles, the direct algorithm is faster on all.
 constexpr double kMostInaccurate = 0.4;
 
@@ -189,6 +192,26 @@ class TransformedTaps {
 // The numbers of some tiles, for each group.
 using TileLists = std::vector<std::vector<Index>>;
 
+// Into blocks of the tiles and shares of the panels, each of which transforms the sources again.
+template <class Weights>
+std::pair<Index, Index> divide(const Workers& workers, const Weights& weights, Index groups,
+                               Index tiles, Index depth) {
+  const Index fewest = ceil_div(tiles, weights.are_kept ? kBlockTiles : kLongBlock);
+  const Index panels = weights.panels.count, each = ceil_div(weights.panels[0].size(), kLanes);
+  Fastest<std::pair<Index, Index>> fastest;
+  for (Index blocks = fewest; blocks < fewest + workers.threads(); ++blocks) {
+    const double count = share(tiles, blocks, 0, 6).size();
+    for (Index shares = 1; shares <= std::min(panels, workers.balanced_jobs()); ++shares) {
+      const double vectors = ceil_div(panels, shares) * each;
+      const double job =
+          count * (kTransform * (depth / kLanes + vectors) + kPoints * depth * vectors) +
+          depth * vectors * (weights.are_kept ? kPoints : kTransform);
+      fastest.offer({blocks, shares}, workers.turns(blocks * groups * shares) * job);
+    }
+  }
+  return *fastest;
+}
+
 // Says whether all results are finite.
 template <class Scheme>
 bool convolve_tiles(const Workers& workers, const TileGrid& grid, const TileLists& lists,
@@ -198,11 +221,8 @@ bool convolve_tiles(const Workers& workers, const TileGrid& grid, const TileList
   for (const auto& list : lists) most = std::max<Index>(most, list.size());
   const TransformedTaps<Scheme> weights(workers, w, grid, groups, most);
   const PanelSplit& panels = weights.panels;
-  const Index blocks = ceil_div(most, weights.are_kept ? kBlockTiles : kLongBlock);
-  // Each share transforms the sources again.
-  const Index wanted = weights.are_kept ? workers.balanced_jobs() : workers.threads();
-  const Index shares =
-      std::min(panels.count, workers.evened(ceil_div(wanted, blocks * groups), blocks * groups));
+  const auto division = divide(workers, weights, groups, most, depth);
+  const Index blocks = division.first, shares = division.second;
   std::atomic<bool> finite{true};
   workers.run(blocks * groups * shares, [&](Index job) {
     const Index group = job / blocks / shares;
@@ -267,16 +287,16 @@ bool convolve_if_accurate(const Workers& workers, const Convolution& c, Directio
   const TileGrid grid(ImageMap(c.axes, direction), c.batch);
   const Weights w(c, direction, weights);
   TileLists accurate(c.groups), others(c.groups);
-  Index inaccurate = 0;
-  for (Index group = 0; group < c.groups; ++group) {
-    const Demand demand = demand_of(workers, w, group);
-    if (demand.least_window == INFINITY) return false;
+  std::atomic<Index> inaccurate{0};
+  workers.run_nested(c.groups, [&](const Workers& some, Index group) {
+    const Demand demand = demand_of(some, w, group);
+    if (demand.least_window == INFINITY) return void(inaccurate += c.groups * grid.count());
     const auto flags =
-        accurate_tiles(workers, grid, demand, from + group * w.from, w.from, c.groups * w.from);
+        accurate_tiles(some, grid, demand, from + group * w.from, w.from, c.groups * w.from);
     for (Index tile = 0; tile < grid.count(); ++tile)
       (flags[tile] ? accurate : others)[group].push_back(tile);
     inaccurate += others[group].size();
-  }
+  });
   if (inaccurate > kMostInaccurate * c.groups * grid.count()) return false;
   if (!convolve_tiles<Transformed>(workers, grid, accurate, w, from, to, c.epilogue)) return false;
   if (inaccurate > 0) convolve_tiles<Untransformed>(workers, grid, others, w, from, to, c.epilogue);
@@ -340,6 +360,27 @@ double squared_norm(const Workers& workers, const Convolution& c, const float* w
   return std::accumulate(rows.begin(), rows.end(), 0.);
 }
 
+// Into parts of the tiles, which need partial sums, and runs of the inputs.
+std::pair<Index, Index> divide_gradient(const Workers& workers, const Convolution& c, Index tiles) {
+  const PanelSplit panels(c.outputs);
+  const double vectors = ceil_div(panels[0].size(), kLanes);
+  Fastest<std::pair<Index, Index>> fastest;
+  for (Index finer : {1, 2, 4}) {
+    const Index runs = ceil_div(c.inputs, kBlockInputs / finer),
+                blocks = c.groups * runs * panels.count;
+    const double inputs = share(c.inputs, runs, 0, kLanes).size();
+    const double each = kTransform * (inputs / kLanes + vectors) + kPoints * inputs * vectors;
+    for (Index rounds : {1, 2, 4}) {
+      const Index parts = std::clamp<Index>(rounds * workers.threads() / blocks, 1,
+                                            ceil_div(tiles, kSummedTiles / 2));
+      const double job = ceil_div(tiles, parts) * each + kTransform * inputs * vectors;
+      const double adding = (parts - 1) * 12. * c.weights() / kLanes / workers.threads();
+      fastest.offer({parts, runs}, workers.turns(parts * blocks) * job + adding);
+    }
+  }
+  return *fastest;
+}
+
 // Says whether it did.
 bool correlate_if_accurate(const Workers& workers, const Convolution& c, const float* input,
                            const float* gradient, float* weights) {
@@ -348,15 +389,15 @@ bool correlate_if_accurate(const Workers& workers, const Convolution& c, const f
       are_whole(input, grid.source_pixels() * c.groups * c.inputs))
     return false;
   std::vector<double> least(c.groups);
-  for (Index group = 0; group < c.groups; ++group) {
-    least[group] = least_squared_norm(workers, grid, input + group * c.inputs, c.inputs,
+  workers.run_nested(c.groups, [&](const Workers& some, Index group) {
+    least[group] = least_squared_norm(some, grid, input + group * c.inputs, c.inputs,
                                       gradient + group * c.outputs, c.outputs, c.groups);
-    if (!(least[group] < INFINITY)) return false;
-  }
+  });
+  if (!std::all_of(least.begin(), least.end(), [](double x) { return x < INFINITY; })) return false;
   const PanelSplit panels(c.outputs);
-  const Index runs = ceil_div(c.inputs, kBlockInputs), blocks = c.groups * runs * panels.count;
-  const Index parts = std::clamp<Index>(grid.count() / (4 * kSummedTiles), 1,
-                                        ceil_div(workers.balanced_jobs(), blocks));
+  const auto division = divide_gradient(workers, c, grid.count());
+  const Index parts = division.first, runs = division.second,
+              blocks = c.groups * runs * panels.count;
   const PartialSums sums(weights, c.weights(), parts);
   workers.run(parts * blocks, [&](Index job) {
     const Index part = job / blocks, block = job % blocks, n = block / panels.count;

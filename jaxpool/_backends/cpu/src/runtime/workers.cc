@@ -35,6 +35,12 @@ void Workers::run(Index jobs, const std::function<void(Index)>& job) const {
   });
 }
 
+void Workers::run_nested(Index jobs, const std::function<void(const Workers&, Index)>& job) const {
+  const Workers alone(1, nullptr);
+  const bool is_outer = 2 * jobs >= threads_ && jobs > 1;
+  (is_outer ? *this : alone).run(jobs, [&](Index n) { job(is_outer ? alone : *this, n); });
+}
+
 void Workers::run_ranges(Index total, const std::function<void(Range)>& job) const {
   const Index jobs = std::min(total, threads_ == 1 ? 1 : 2 * balanced_jobs());
   run(jobs, [&](Index n) { job(share(total, jobs, n)); });

@@ -3,6 +3,7 @@
 
 #include <functional>
 #include <memory>
+#include <optional>
 
 #include "runtime/geometry.h"
 
@@ -23,11 +24,9 @@ class Workers {
   // How many jobs even out the threads' loads.
   Index balanced_jobs() const { return threads_ == 1 ? 1 : 4 * threads_; }
 
-  // `parts`, or a few more so that, with `jobs_each`, no thread idles in the last round.
-  Index evened(Index parts, Index jobs_each) const {
-    const Index more = round_up(parts, threads_ / std::gcd(threads_, jobs_each));
-    return 2 * more <= 3 * parts ? more : parts;
-  }
+  // How long `jobs` equal jobs take, in jobs. A thread may be held up, and shorter ones make up for
+  // more of that.
+  double turns(Index jobs) const { return ceil_div(jobs, threads_) + (threads_ > 1) * 0.15; }
 
   // Calls `job` with 0 to `jobs` - 1, and throws std::bad_alloc if one of the calls did. The
   // calling thread takes jobs too, so nothing ever waits for a task that has not started.
@@ -45,12 +44,29 @@ class Workers {
   // Calls `member` at most once on each thread, so that it can keep things from job to job.
   void run_teams(Index jobs, const std::function<void(Queue&)>& member) const;
 
+  // Shares out either the jobs, or the threads within each job, which it gets.
+  void run_nested(Index jobs, const std::function<void(const Workers&, Index)>& job) const;
+
   // Calls `job` with runs that cover 0 to `total`.
   void run_ranges(Index total, const std::function<void(Range)>& job) const;
 
  private:
   Index threads_;
   Schedule schedule_;
+};
+
+// Of the ways to divide some work that it is offered, the one that takes the least time.
+template <class Division>
+class Fastest {
+ public:
+  void offer(const Division& division, double time) {
+    if (!best_ || time < least_) best_ = division, least_ = time;
+  }
+  Division operator*() const { return *best_; }
+
+ private:
+  std::optional<Division> best_;
+  double least_ = 0;
 };
 
 // Uninitialized, aligned floats. Each thread keeps a few small blocks, since touching fresh pages

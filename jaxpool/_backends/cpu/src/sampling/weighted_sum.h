@@ -17,12 +17,14 @@ JAXPOOL_INLINE void sum_vectors(const Terms& terms, const float* from, Index ste
     const float* source = from + (terms.sources[n] + terms.shift) * step;
     const Floats weight = splat(terms.weights[n]);
     unroll<Vectors>([&](auto v) JAXPOOL_INLINED {
- if (v * kLanes % kLine == 0) prefetch(source, kAhead + v * kLanes);
- sums[v] += weight * load(source + v * kLanes); });
+      if (v * kLanes % kLine == 0) prefetch(source, kAhead + v * kLanes);
+      sums[v] += weight * load(source + v * kLanes);
+    });
   }
   unroll<Vectors>([&](auto v) JAXPOOL_INLINED {
- if (v * kLanes % kLine == 0) prefetch(to, kAhead + v * kLanes);
- store(to + v * kLanes, sums[v]); });
+    if (v * kLanes % kLine == 0) prefetch(to, kAhead + v * kLanes);
+    store(to + v * kLanes, sums[v]);
+  });
 }
 
 // Pixels have `count` floats, and lie `step` apart.
