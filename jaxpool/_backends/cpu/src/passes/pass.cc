@@ -80,7 +80,8 @@ PassJob::PassJob(Pass& pass)
       pitch_(odd_lines(kLargestTile + 2 * kStrip + kLanes)),
       memory_(pitch_ * pass.arrays.size()),
       slots_(pass.arrays.size()),
-      tails_(slots_) {
+      tails_(slots_),
+      last_rows_(slots_.size()) {
   for (size_t n = 0; n < slots_.size(); ++n) {
     slots_[n] = tails_[n] = {buffer(n) - kStrip, 0};
     fill(tails_[n].data, kStrip, role(n) == Role::kScalar ? *pass.arrays[n].data : 0);
@@ -140,10 +141,14 @@ void PassJob::run_tile(Index row, Index rows, Index step) {
   const Index first = row * pass_.columns + band_.first;
   const bool gathers = rows > 1 && pitch != width;
   upcoming_.clear();
+  const Index ahead = pitch == width ? kAhead : pitch * ceil_div(kAhead, width);
   for (size_t n : moving_) {
-    const bool streams =
-        role(n) <= Role::kStored && pitch == width && first + kAhead < pass_.size();
-    if (streams) upcoming_.push_back(pass_.arrays[n].data + first + kAhead);
+    if (role(n) > Role::kStored || first + ahead >= pass_.size()) continue;
+    const float* const upcoming = pass_.arrays[n].data + first + ahead;
+    if (!gathers) upcoming_.push_back(upcoming);
+    for (Index k = 0; gathers && k < rows; ++k) {
+      for (Index column = 0; column < width; column += kLine) prefetch(upcoming, k * pitch + column);
+    }
   }
   for (size_t n : moving_) {
     float* const data = pass_.arrays[n].data;
@@ -180,12 +185,21 @@ void PassJob::interpret_in_place(Index count) {
 }
 
 void PassJob::add_rows(size_t slot, Index row, Index rows, Index step) {
+  // A row that this band only partly covers goes on with the partial sums of the row before.
+  auto continued = [&]() -> Pass::Partial& {
+    if (size_t n = last_rows_[slot]; n < partials_.size()) {
+      Pass::Partial& p = partials_[n];
+      if (p.slot == slot && p.first == band_.first && p.offset + Index(p.sums.size()) == row) return p;
+    }
+    last_rows_[slot] = partials_.size();
+    return partials_.emplace_back(Pass::Partial{slot, row, band_.first, {}});
+  };
   for (Index k = 0; k < rows; ++k, row += step) {
     const float sum = sum_of(buffer(slot) + k * band_.width, band_.width);
     if (band_.width == pass_.columns) {
       pass_.arrays[slot].data[row] = sum;
     } else {
-      partials_.push_back({slot, row, band_.first, {sum}});
+      continued().sums.push_back(sum);
     }
   }
 }

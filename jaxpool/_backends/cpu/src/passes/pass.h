@@ -72,7 +72,7 @@ class PassJob {
   Band band_{};
   std::vector<Slot> slots_, tails_;
   std::vector<const float*> upcoming_;
-  std::vector<size_t> moving_, column_sums_;
+  std::vector<size_t> moving_, column_sums_, last_rows_;
   std::vector<Pass::Partial> partials_;
   size_t open_ = 0;  // the partials of this band's column sums start here
   bool is_open_ = false;

@@ -19,36 +19,29 @@ JAXPOOL_INLINE Floats with_sign_of(Floats x, Floats positive) {
   return Floats(Ints(positive) | (Ints(x) & INT32_MIN));
 }
 
-// exp(x) is 2^n * (1 + rest).
+// exp(x) is 2^n * (1 + rest). It is 0 below 2e-38, where XLA's is about to be flushed.
 struct Exponential {
-  Ints n;
-  Floats rest;
+  Floats half_power, rest;  // 2^n itself may be no float
 
   JAXPOOL_INLINE explicit Exponential(Floats x) {
-    constexpr float kRounder = 0x1.8p23f;
-    x = minimum(splat(89), maximum(splat(-104), x));
-    const Floats shifted = x * 1.44269504f + kRounder, whole = shifted - kRounder;
-    const Floats r = (x - whole * 0.693359375f) + whole * 2.12194440e-4f;
-    n = (Ints(shifted) & 0x3ff) - ((Ints(shifted) & 0x200) << 1);
+    using Bits = uint32_t __attribute__((vector_size(sizeof(Floats))));
+    constexpr float kRounder = 0x1.8p23f + 126;  // leaves the biased exponent in the last bits
+    x = minimum(splat(89), maximum(splat(-87.3f), x));
+    const Floats shifted = x * 1.44269504f + kRounder, n = shifted - kRounder;
+    const Floats r = (x - n * 0.693359375f) + n * 2.12194440e-4f;
+    half_power = Floats(Bits(shifted) << 23);
     rest =
         r + r * r * polynomial(r, {1 / 2.f, 1 / 6.f, 1 / 24.f, 1 / 120.f, 1 / 720.f, 1 / 5040.f});
   }
 
-  // In two steps, since 2^n may be no float.
-  JAXPOOL_INLINE Floats scaled(Floats v) const {
-    auto power = [](Ints k) JAXPOOL_INLINED { return Floats(((k + 127) & 0xff) << 23); };
-    return v * power(n >> 1) * power(n - (n >> 1));
-  }
+  JAXPOOL_INLINE Floats value() const { return (2 + 2 * rest) * half_power; }
 };
 
-JAXPOOL_INLINE Floats exp(Floats x) {
-  const Exponential e(x);
-  return e.scaled(1 + e.rest);
-}
+JAXPOOL_INLINE Floats exp(Floats x) { return Exponential(x).value(); }
 
 JAXPOOL_INLINE Floats expm1(Floats x) {
   const Exponential e(x);
-  return e.n == 0 ? e.rest : e.scaled(1 + e.rest) - 1;
+  return e.half_power == 0.5f ? e.rest : e.value() - 1;
 }
 
 JAXPOOL_INLINE Floats tanh(Floats x) {
