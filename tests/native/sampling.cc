@@ -107,7 +107,7 @@ void Case::check_grid() {
   const Index count = between(2, 3), taps = count == 2 ? one_of({1, 2, 2, 4}) : between(1, 2);
   Grid g{between(1, 3),
          between(1, one_of({20, 3000})),
-         between(1, 5),
+         between(1, one_of({5, 40})),
          count,
          taps,
          {between(1, 9), between(1, 9), count == 3 ? between(1, 4) : 1},

@@ -11,13 +11,15 @@ from jax import Array
 from jaxpool._arrays.dtypes import widened
 from jaxpool._arrays.resize_tables import Table
 from jaxpool._backends.cpu import library
+from jaxpool._backends.cpu.convolution_calls import swapped
 from jaxpool._backends.method import Method, Need, Problem
 from jaxpool._backends.xla.resizing import HAS_TABLES, tables
 from jaxpool._plan.grids import PADDINGS, TAPS
 from jaxpool._plan.kinds import Kind
 from jaxpool._plan.sizes import INDEX_LIMIT, around, with_sizes
 
-_MANY_CHANNELS = 24
+_MANY_PLANES = 12
+"""With so many channels, transposing to vectors of them pays."""
 
 
 def _resize(p: Problem, x: Array) -> Array:
@@ -74,27 +76,27 @@ def _boxes(p: Problem, *arrays: Array) -> Array:
     return result
 
 
-def _grid(p: Problem, data: Array, *others: Array) -> Array:
-    plan, grid = p.plan, others[-1]
+def _grid(p: Problem, *arrays: Array) -> Array:
+    plan, (*images, grid) = p.plan, arrays
     *points, count = grid.shape[-len(plan.sizes) - 1 :]
+    batch, channels = math.prod(grid.shape[: -count - 1]), _channels(p)
     sizes = dict(zip(plan.positions, plan.sizes if p.kind is Kind.GRID_SPREAD else points))
-    shape = grid.shape if p.kind is Kind.GRID_GRADIENT else with_sizes(data.shape, sizes)
+    shape = grid.shape if p.kind is Kind.GRID_GRADIENT else with_sizes(images[0].shape, sizes)
+    if transposes := plan.planes and channels >= _MANY_PLANES:
+        images = [swapped(x.reshape(batch, channels, -1), 2) for x in images]
     method, padding, align_corners = plan.sampler
     result: Array = library.call(
         "grid",
         jax.ShapeDtypeStruct(shape, np.float32),
-        data,
-        *others,
+        *images,
+        grid,
         kind=p.kind.value,
-        shape=(
-            math.prod(grid.shape[: -count - 1]),
-            math.prod(points),
-            data.shape[plan.channel_position],
-            count,
-        ),
+        shape=(batch, math.prod(points), channels, count),
         sizes=(*plan.sizes[::-1], 1)[:3],
-        sampler=(TAPS[method], PADDINGS.index(padding), align_corners, plan.planes),
+        sampler=(TAPS[method], PADDINGS.index(padding), align_corners, plan.planes != transposes),
     )
+    if transposes and p.kind is not Kind.GRID_GRADIENT:
+        return swapped(result.reshape(batch, -1, channels), 2).reshape(shape)
     return result
 
 
@@ -103,7 +105,6 @@ def _channels(p: Problem) -> int:
 
 
 _GRID = (
-    Need(lambda p: _channels(p) < _MANY_CHANNELS, "vectors of channels are faster"),
     Need(
         lambda p: len({a.shape[: -len(p.plan.sizes) - 1] for a in p.operands}) == 1,
         "an operand is shared",
@@ -114,7 +115,7 @@ _WHY = "each result is one pass over its taps, in registers"
 METHODS = (
     Method(
         "grid kernel",
-        "vectors hold neighbouring points",
+        "it finds a vector of points' taps at a time",
         _grid,
         (Kind.GRID_SAMPLE, Kind.GRID_SPREAD, Kind.GRID_GRADIENT),
         *library.PRESENT,

@@ -32,14 +32,6 @@ JAXPOOL_INLINE Floats rough_log2(Floats v) {
   return __builtin_convertvector(Ints(v), Floats) * 0x1p-23f;
 }
 
-template <class Combine>
-JAXPOOL_INLINE Floats across_each(Floats (&vectors)[kLanes], Combine&& combine) {
-  transpose_square(vectors);
-  Floats all = vectors[0];
-  unroll<kLanes - 1>([&](auto n) JAXPOOL_INLINED { all = combine(all, vectors[n + 1]); });
-  return all;
-}
-
 // The weights of this many sources are one job, whatever the threads, so that sums have one order.
 constexpr Index kMeasuredSources = 32;
 

@@ -147,7 +147,8 @@ void PassJob::run_tile(Index row, Index rows, Index step) {
     const float* const upcoming = pass_.arrays[n].data + first + ahead;
     if (!gathers) upcoming_.push_back(upcoming);
     for (Index k = 0; gathers && k < rows; ++k) {
-      for (Index column = 0; column < width; column += kLine) prefetch(upcoming, k * pitch + column);
+      for (Index column = 0; column < width; column += kLine)
+        prefetch(upcoming, k * pitch + column);
     }
   }
   for (size_t n : moving_) {
@@ -189,7 +190,8 @@ void PassJob::add_rows(size_t slot, Index row, Index rows, Index step) {
   auto continued = [&]() -> Pass::Partial& {
     if (size_t n = last_rows_[slot]; n < partials_.size()) {
       Pass::Partial& p = partials_[n];
-      if (p.slot == slot && p.first == band_.first && p.offset + Index(p.sums.size()) == row) return p;
+      if (p.slot == slot && p.first == band_.first && p.offset + Index(p.sums.size()) == row)
+        return p;
     }
     last_rows_[slot] = partials_.size();
     return partials_.emplace_back(Pass::Partial{slot, row, band_.first, {}});

@@ -1,129 +1,62 @@
-// Sampling on a grid, and its gradients. A vector holds neighbouring points of one channel.
+// Sampling on a grid, and its gradients. A vector holds one point's channels if they are last and
+// many, and otherwise neighbouring points of one channel.
 
-#include "sampling/sampling.h"
-#include "simd/simd.h"
+#include "sampling/points.h"
 
 namespace jaxpool {
 namespace {
 
-constexpr float kFar = 1 << 30;
+bool has_channel_vectors(const Grid& g) { return !g.planes && g.channels >= 8; }
 
-JAXPOOL_INLINE Floats as_floats(Ints v) { return __builtin_convertvector(v, Floats); }
-
-// It gives 0 for NaN.
-JAXPOOL_INLINE Ints floor_of(Floats v) {
-  return __builtin_convertvector(round_down(Floats(Ints(v) & (v == v))), Ints);
-}
-
-// Moves places onto the image as the padding says, and multiplies `slope` by the derivative.
-JAXPOOL_INLINE Floats on_image(const Grid& g, float size, Floats place, Floats& slope) {
-  if (g.padding == GridPadding::kZeros) return place;
-  if (g.padding == GridPadding::kReflection) {
-    const float edge = g.align_corners ? 0 : -0.5f;
-    const float span = g.align_corners ? std::max(size - 1, 1.f) : size;
-    Floats phase = place - edge;
-    phase -= as_floats(floor_of(phase / (2 * span))) * (2 * span);
-    slope = phase < span ? slope : -slope;
-    place = edge + magnitude(phase < span ? phase : 2 * span - phase);
+template <class Some>
+JAXPOOL_INLINE void sample_channels(const Some& p, Index channels, const float* image, float* to) {
+  for (int n = 0; n < p.count; ++n, to += channels) {
+    for (Index c = 0; c < channels; c += kLanes) {
+      const Lanes lanes(channels - c);
+      Floats sum{};
+      for (int t = 0; t < p.kTaps; ++t)
+        sum += weighted(lanes.load(image + p.offsets[t][n] + c), splat(p.weights[t][n]));
+      lanes.store(to + c, sum);
+    }
   }
-  slope = ((place <= 0) | (place >= size - 1)) ? 0 : slope;
-  return place <= 0 ? 0 : place >= size - 1 ? size - 1 : place;
 }
 
-// The taps along one axis, with their weights' derivatives. Those outside read pixel 0.
-template <int Taps>
-struct AxisTaps {
-  Ints pixels[Taps];
-  Floats weights[Taps], slopes[Taps];
-
-  JAXPOOL_INLINE void place(const Grid& g, int32_t size, Floats coordinate) {
-    const float scale = (size - g.align_corners) / 2.f;
-    Floats at = (coordinate + 1) * scale - (g.align_corners ? 0 : 0.5f), slope = splat(scale);
-    at = minimum(splat(kFar), maximum(splat(-kFar), at));  // in this order, they keep a NaN
-    if (Taps < 4) at = on_image(g, size, at, slope);
-    const Ints before = floor_of(at);
-    const Floats beyond = at - as_floats(before);
-    unroll<Taps>([&](auto t) JAXPOOL_INLINED {
-      Ints pixel = before + int(t);
-      Floats weight = t ? beyond : 1 - beyond, rise = t ? slope : -slope;
-      if constexpr (Taps == 1) {
-        pixel -= (beyond > 0.5f) | ((beyond == 0.5f) & ((before & 1) != 0));
-        weight = beyond == beyond ? 1 : beyond, rise = Floats{};
-      } else if constexpr (Taps == 4) {
-        pixel = floor_of(on_image(g, size, as_floats(pixel - 1), rise));
-        const Floats near = t < 2 ? beyond : 1 - beyond, far = 1 - near;
-        const bool is_outer = t == 0 || t == 3;
-        weight = is_outer ? -0.75f * near * far * far : (1.25f * near - 2.25f) * near * near + 1;
-        rise = is_outer ? -0.75f * far * (1 - 3 * near) : (3.75f * near - 4.5f) * near;
-        rise *= t < 2 ? slope : -slope;
+// Onto the pixels whose offsets lie in `own`.
+template <class Some>
+JAXPOOL_INLINE void spread_channels(const Some& p, Index channels, const float* from, float* image,
+                                    Range own) {
+  for (int n = 0; n < p.count; ++n, from += channels) {
+    for (int t = 0; t < p.kTaps; ++t) {
+      const Index offset = p.offsets[t][n];
+      const float weight = p.weights[t][n];
+      if (weight == 0 || offset < own.begin || offset >= own.end) continue;
+      for (Index c = 0; c < channels; c += kLanes) {
+        const Lanes lanes(channels - c);
+        float* const to = image + offset + c;
+        lanes.store(to, lanes.load(to) + weight * lanes.load(from + c));
       }
-      const Ints inside = (pixel >= 0) & (pixel < size);
-      pixels[t] = pixel & inside, weights[t] = Floats(Ints(weight) & inside),
-      slopes[t] = Floats(Ints(rise) & inside);
-    });
+    }
   }
-};
-
-// Zero times NaN would carry a NaN to points that never read it.
-JAXPOOL_INLINE Floats weighted(Floats values, Floats weights) {
-  return weights * Floats(Ints(values) & (weights != 0));
 }
 
-// The steps between an array's channels, and between its pixels.
-struct Steps {
-  Index channel, pixel;
-  Steps(const Grid& g, Index pixels)
-      : channel(g.planes ? pixels : 1), pixel(g.planes ? 1 : g.channels) {}
-};
-
-// Up to a vector of points, and all of their taps.
-template <int Axes, int Taps>
-struct Points {
-  static constexpr int kTaps = Taps * Taps * (Axes == 3 ? Taps : 1);
-  static constexpr int digit(int tap, int axis) {
-    return axis ? digit(tap / Taps, axis - 1) : tap % Taps;
+// For each tap, the points' sums of its pixel times their `factors`.
+template <class Some>
+JAXPOOL_INLINE void dot_channels(const Some& p, Index channels, const float* image,
+                                 const float* factors, Floats* dots) {
+  for (int t = 0; t < p.kTaps; ++t) {
+    Floats sums[kLanes];
+    for (int n = 0; n < kLanes; ++n) {
+      Floats sum{};
+      for (Index c = 0; c < channels && n < p.count; c += kLanes) {
+        const Lanes lanes(channels - c);
+        sum += weighted(lanes.load(image + p.offsets[t][n] + c),
+                        lanes.load(factors + n * channels + c));
+      }
+      sums[n] = sum;
+    }
+    dots[t] = across_each(sums, std::plus<>());
   }
-
-  Index count;
-  AxisTaps<Taps> axes[Axes];
-  int32_t offsets[kTaps][kLanes];
-  Floats weights[kTaps];
-
-  JAXPOOL_INLINE Points(const Grid& g, Index image, Index first)
-      : count(std::min(kLanes, g.points - first)) {
-    const float* coordinates = g.coordinates + (image * g.points + first) * Axes;
-    unroll<Axes>([&](auto a) JAXPOOL_INLINED {
-      axes[a].place(g, g.sizes[a],
-                    count == kLanes ? deinterleaved<Axes, a>(coordinates)
-                                    : load_strided(coordinates + a, Axes, count));
-    });
-    unroll<kTaps>([&](auto t) JAXPOOL_INLINED {
-      Ints pixel{};
-      unroll<Axes>([&](auto n) JAXPOOL_INLINED {
-        constexpr int a = Axes - 1 - n;
-        pixel = pixel * int32_t(g.sizes[a]) + axes[a].pixels[digit(t, a)];
-      });
-      pixel *= int32_t(Steps(g, 0).pixel);
-      std::memcpy(offsets[t], &pixel, sizeof pixel);
-      weights[t] = product(t, Constant<-1>());
-    });
-  }
-
-  JAXPOOL_INLINE Floats read(const float* channel, int tap) const {
-    return gather(channel, [&](int n) JAXPOOL_INLINED { return offsets[tap][n]; });
-  }
-
-  // A tap's weight, or its derivative `along` an axis.
-  template <int Tap, int Along>
-  JAXPOOL_INLINE Floats product(Constant<Tap>, Constant<Along>) const {
-    Floats result = splat(1);
-    unroll<Axes>([&](auto a) JAXPOOL_INLINED {
-      constexpr int t = digit(Tap, a);
-      result *= a == Along ? axes[a].slopes[t] : axes[a].weights[t];
-    });
-    return result;
-  }
-};
+}
 
 // By value, so that no store can seem to change them.
 template <class Some, class Job>
@@ -161,9 +94,11 @@ void for_all_points(const Workers& all, const Grid& g, Job&& job) {
 
 void sample_grid(const Workers& workers, const Grid& g, const float* image, float* samples) {
   const Steps in(g, g.pixels()), out(g, g.points);
+  const bool by_channels = has_channel_vectors(g);
   for_all_points(workers, g, [=](const auto& p, Index number, Index first) JAXPOOL_INLINED {
     const float* from = image + number * g.pixels() * g.channels;
     float* to = samples + number * g.points * g.channels + first * out.pixel;
+    if (by_channels) return sample_channels(p, g.channels, from, to);
     for (Index c = 0; c < g.channels; ++c, from += in.channel, to += out.channel) {
       Floats sum{};
       for (int t = 0; t < p.kTaps; ++t) sum += weighted(p.read(from, t), p.weights[t]);
@@ -176,6 +111,7 @@ void sample_grid(const Workers& workers, const Grid& g, const float* image, floa
 void spread_grid(const Workers& all, const Grid& g, const float* samples, float* image) {
   const Workers workers = sized_for(all, g);
   const Steps in(g, g.pixels()), out(g, g.points);
+  const bool by_channels = has_channel_vectors(g);
   const Index bands = workers.threads() / std::gcd(workers.threads(), g.batch);
   workers.run(g.batch * bands, [&](Index job) {
     const Range own = share(g.pixels(), bands, job % bands);
@@ -185,6 +121,8 @@ void spread_grid(const Workers& all, const Grid& g, const float* samples, float*
     const uint32_t begin = own.begin * in.pixel, size = own.size() * in.pixel;
     auto add = [=](const auto& p, Index number, Index first) JAXPOOL_INLINED {
       const float* from = samples + number * g.points * g.channels + first * out.pixel;
+      if (by_channels)
+        return spread_channels(p, g.channels, from, planes, {begin, Index(begin) + size});
       for (Index c = 0; c < g.channels; ++c, from += out.channel) {
         const Floats values = load_strided(from, out.pixel, p.count);
         float* const to = planes + c * in.channel;
@@ -206,12 +144,15 @@ void grid_gradient(const Workers& workers, const Grid& g, const float* image, co
                    float* gradient) {
   if (g.taps == 1) return void(std::fill_n(gradient, g.batch * g.points * g.count, 0.f));
   const Steps in(g, g.pixels()), out(g, g.points);
+  const bool by_channels = has_channel_vectors(g);
   for_all_points(workers, g, [=](const auto& p, Index number, Index first) JAXPOOL_INLINED {
     using Own = std::decay_t<decltype(p)>;
     const float* pixels = image + number * g.pixels() * g.channels;
     const float* from = samples + number * g.points * g.channels + first * out.pixel;
     Floats dots[Own::kTaps] = {};
-    for (Index c = 0; c < g.channels; ++c, pixels += in.channel, from += out.channel) {
+    if (by_channels) dot_channels(p, g.channels, pixels, from, dots);
+    for (Index c = 0; c < g.channels && !by_channels;
+         ++c, pixels += in.channel, from += out.channel) {
       const Floats factors = load_strided(from, out.pixel, p.count);
       for (int t = 0; t < p.kTaps; ++t) dots[t] += weighted(p.read(pixels, t), factors);
     }

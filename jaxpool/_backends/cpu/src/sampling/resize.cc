@@ -103,6 +103,38 @@ void resize_row(const Taps& x, Range columns, Count channels, const float* from,
   });
 }
 
+// With few taps, each pixel is summed straight from the input.
+constexpr Index kFewTaps = 4;
+
+Index most_taps(const Taps& taps) {
+  Index most = 1;
+  if (taps.starts)
+    taps.for_each({0, taps.outputs}, [&](const Terms& t) { most = std::max(most, t.count); });
+  return most;
+}
+
+void resize_directly(const Resizing& r, Range rows, Range columns, const float* from, float* to) {
+  for (Index at = rows.begin; at < rows.end; ++at) {
+    const Index image = quotient(at, r.y.outputs), row = at - image * r.y.outputs;
+    float* pixel = to + (at * r.x.outputs + columns.begin) * r.channels;
+    r.y.for_each({row, row + 1}, [&](const Terms& y) {
+      r.x.for_each(columns, [&](const Terms& x) JAXPOOL_INLINED {
+        int32_t sources[kFewTaps];
+        float weights[kFewTaps];
+        Terms terms{sources, weights, 0, (image * r.y.size + y.shift) * r.x.size + x.shift};
+        for (Index i = 0; i < y.count; ++i) {
+          for (Index j = 0; j < x.count; ++j, ++terms.count) {
+            sources[terms.count] = y.sources[i] * r.x.size + x.sources[j];
+            weights[terms.count] = y.weights[i] * x.weights[j];
+          }
+        }
+        weighted_sum(terms, from, r.channels, pixel, r.channels);
+        pixel += r.channels;
+      });
+    });
+  }
+}
+
 void resize_tile(const Resizing& r, Range rows, Range columns, const float* from, float* to) {
   const bool is_narrow = r.channels < kLanes && rows.size() >= 2 * kRows;
   const Range span = r.y.starts || is_narrow ? sources_of(r.x, columns) : Range{0, r.x.size};
@@ -143,10 +175,14 @@ void resize(const Workers& all, const Resizing& r, const float* from, float* to)
   // Tiles are tall enough to repay their shuffles, or else short, to find each other's cache lines.
   const Index wanted = ceil_div(workers.balanced_jobs(), across);
   const Index down = std::min(rows, r.channels < kLanes ? wanted : std::max(wanted, rows / 16));
+  const bool is_direct = r.y.starts && r.channels >= 4 * kLanes &&
+                         r.y.size * r.x.size <= INT32_MAX &&
+                         most_taps(r.y) * most_taps(r.x) <= kFewTaps;
   workers.run_ranges(down * across, [&](Range tiles) {
-    for (Index n = tiles.begin; n < tiles.end; ++n)
-      resize_tile(r, share(rows, down, n / across), share(r.x.outputs, across, n % across), from,
-                  to);
+    for (Index n = tiles.begin; n < tiles.end; ++n) {
+      (is_direct ? resize_directly : resize_tile)(r, share(rows, down, n / across),
+                                                  share(r.x.outputs, across, n % across), from, to);
+    }
   });
 }
 

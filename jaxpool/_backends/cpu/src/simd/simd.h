@@ -310,6 +310,15 @@ JAXPOOL_INLINE float across_lanes(Floats v, Combine&& combine) {
   return v[0];
 }
 
+// Lane n combines the lanes of vector n. The vectors are spent.
+template <class Combine>
+JAXPOOL_INLINE Floats across_each(Floats (&vectors)[kLanes], Combine&& combine) {
+  transpose_square(vectors);
+  Floats all = vectors[0];
+  unroll<kLanes - 1>([&](auto n) JAXPOOL_INLINED { all = combine(all, vectors[n + 1]); });
+  return all;
+}
+
 template <class Offset, int... N>
 JAXPOOL_INLINE Floats gather(const float* from, Offset offset, std::integer_sequence<int, N...>) {
   return Floats{from[offset(N)]...};
