@@ -6,7 +6,6 @@
 
 #include "conv/weights.h"
 #include "conv/winograd_tiles.h"
-#include "runtime/workers.h"
 
 namespace jaxpool::winograd {
 
