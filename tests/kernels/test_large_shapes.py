@@ -1,12 +1,16 @@
 """Shapes that take several blocks, panels, bands and threads, and Winograd's rules."""
 
+from functools import partial
+
+import jax
 import numpy as np
 import pytest
 
 import jaxpool as jp
 from tests.conformance.comparisons import ConvolutionCase as Case
 from tests.conformance.comparisons import Pooling, assert_convolution_close
-from tests.support.arrays import normal, sprinkled, whole
+from tests.support import reference_sampling as reference
+from tests.support.arrays import assert_close, normal, sprinkled, whole
 
 NCHW = ("NCHW", "OIHW")
 CONVOLUTIONS = {
@@ -43,6 +47,35 @@ def test_convolution(instruction_set, name):
 def test_pooling(instruction_set, shape, layout):
     pooling = Pooling("min", "auto", window=(3, 3), strides=(2, 1), padding=1, layout=layout)
     pooling.check(*pooling.expected(sprinkled(whole(shape, 0, 5), np.nan, 0.01)))
+
+
+def assert_gradients_are_laxs(fn, *arrays):
+    def gradients(lowering):
+        y, pull_back = jax.vjp(partial(fn, lowering=lowering), *arrays)
+        return pull_back(normal(y.shape, 5))
+
+    for found, wanted in zip(gradients("auto"), gradients("lax")):
+        assert_close(found, wanted, tolerance=1e-4)
+
+
+@pytest.mark.parametrize("method", ["nearest", "linear", "cubic"])
+@pytest.mark.parametrize("layout", ["NHWC", "NCHW"])
+def test_sampling_many_channels(instruction_set, layout, method):
+    x, grid = sprinkled(normal((2, 9, 11, 21)), np.nan, 0.002), normal((2, 7, 5, 2), 1)
+    order = ["NHWC".index(axis) for axis in layout]
+    fn = partial(jp.grid_sample, method=method, layout=layout)
+    wanted = reference.grid_sample(x, grid, method).transpose(order)
+    assert_close(fn(x.transpose(order), grid), wanted)
+    assert_gradients_are_laxs(fn, x.transpose(order), grid)
+
+
+@pytest.mark.parametrize("method", ["nearest", "linear"])
+@pytest.mark.parametrize("size", [(13, 40), (3, 7)])
+def test_resizing_many_channels(instruction_set, size, method):
+    x = sprinkled(normal((2, 6, 19, 70)), np.nan, 0.002)
+    fn = partial(jp.resize, size=size, method=method, antialias=False)
+    assert_close(fn(x), reference.resize(x, size, method, antialias=False))
+    assert_gradients_are_laxs(fn, x)
 
 
 @pytest.mark.parametrize("name", WINOGRAD)
