@@ -49,15 +49,6 @@ def test_pooling(instruction_set, shape, layout):
     pooling.check(*pooling.expected(sprinkled(whole(shape, 0, 5), np.nan, 0.01)))
 
 
-def assert_gradients_are_laxs(fn, *arrays):
-    def gradients(lowering):
-        y, pull_back = jax.vjp(partial(fn, lowering=lowering), *arrays)
-        return pull_back(normal(y.shape, 5))
-
-    for found, wanted in zip(gradients("auto"), gradients("lax")):
-        assert_close(found, wanted, tolerance=1e-4)
-
-
 @pytest.mark.parametrize("method", ["nearest", "linear", "cubic"])
 @pytest.mark.parametrize("layout", ["NHWC", "NCHW"])
 def test_sampling_many_channels(instruction_set, layout, method):
@@ -66,7 +57,13 @@ def test_sampling_many_channels(instruction_set, layout, method):
     fn = partial(jp.grid_sample, method=method, layout=layout)
     wanted = reference.grid_sample(x, grid, method).transpose(order)
     assert_close(fn(x.transpose(order), grid), wanted)
-    assert_gradients_are_laxs(fn, x.transpose(order), grid)
+
+    def gradients(lowering):
+        y, pull_back = jax.vjp(partial(fn, lowering=lowering), x.transpose(order), grid)
+        return pull_back(normal(y.shape, 5))
+
+    for found, composed in zip(gradients("auto"), gradients("lax")):
+        assert_close(found, composed, tolerance=1e-4)
 
 
 @pytest.mark.parametrize("method", ["nearest", "linear"])
@@ -74,8 +71,9 @@ def test_sampling_many_channels(instruction_set, layout, method):
 def test_resizing_many_channels(instruction_set, size, method):
     x = sprinkled(normal((2, 6, 19, 70)), np.nan, 0.002)
     fn = partial(jp.resize, size=size, method=method, antialias=False)
-    assert_close(fn(x), reference.resize(x, size, method, antialias=False))
-    assert_gradients_are_laxs(fn, x)
+    wanted, (y, pull_back) = reference.resize(x, size, method, antialias=False), jax.vjp(fn, x)
+    assert_close(y, wanted.values)
+    assert_close(*pull_back(normal(y.shape)), wanted.vjp(normal(y.shape)))
 
 
 @pytest.mark.parametrize("name", WINOGRAD)

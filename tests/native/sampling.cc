@@ -40,7 +40,7 @@ void Case::check_resize() {
   y.rows = {{{0, 1}}};
   if (between(0, 2)) y.rows.clear(), fill(y, 12);
   fill(x, one_of({5, 40, 900}));
-  const Resizing r{between(1, 12), one_of({1, 1, 3, 9, 37}), y.taps, x.taps};
+  const Resizing r{between(1, 12), one_of({1, 1, 3, 9, 37, 70}), y.taps, x.taps};
   const Data from = data(r.batch * r.y.size * r.x.size * r.channels, between(0, 2));
   Expected expected;
   for (Index image = 0; image < r.batch; ++image) {
