@@ -126,7 +126,7 @@ class Terms:
                 self, *arguments, **{k: v for k, v in node.params.items() if k == "y"}
             )
             return term if term.arguments else None
-        if name == "mul" and any(masks := list(map(_is_a_mask, node.inputs))):  # as XLA does
+        if name == "mul" and any(masks := [_is_a_mask(v, node.aval.size) for v in node.inputs]):
             return self._select(arguments[masks[1]], self._constant(0), arguments[not masks[1]])
         return self._operation((_OPERATIONS | _ON_TRUTH)[name], *arguments)
 
@@ -218,10 +218,14 @@ def _is_taken(value: Value) -> bool:
     return getattr(value.aval, "dtype", None) in (np.float32, np.bool_)
 
 
-def _is_a_mask(value: Value) -> bool:
-    if node := value.made_by("broadcast_in_dim", "convert_element_type"):
-        return _is_a_mask(node.inputs[0])
-    return bool(value.aval.dtype == np.bool_)
+def _is_a_mask(value: Value, size: int) -> bool:
+    """XLA selects in place of a product with one, unless it is broadcast after its conversion."""
+    if value.aval.dtype == np.bool_:
+        return True
+    node = value.producer
+    if node is None or value.aval.size != size or node.name not in _KEEPING_ORDER:
+        return False
+    return _is_a_mask(node.inputs[0], size)
 
 
 def _is_in_order(node: Node) -> bool:

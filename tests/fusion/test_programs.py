@@ -121,6 +121,15 @@ def test_every_pair_of_special_values(fn):
     np.testing.assert_allclose(fused(fn, a, b), jax.jit(fn)(a, b), 1e-6)
 
 
+@pytest.mark.parametrize("shape", [(8, 400), (1, 400), (400,), ()])
+def test_a_product_with_a_mask_drops_nan_only_where_xla_does(shape):
+    def fn(x, m):
+        return x * (m > 0) + 1
+
+    x, m = sprinkled(normal((8, 400)), np.nan, 0.1), -np.ones(shape, np.float32)
+    assert_equal(fused(fn, x, m), jax.jit(fn)(x, m))
+
+
 @pytest.mark.parametrize("shape", [(2**20, 3), (3, 2**20), (700, 2500)])
 @pytest.mark.parametrize("axis", [0, 1, None])
 def test_long_sums_keep_their_accuracy(shape, axis):
