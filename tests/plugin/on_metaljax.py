@@ -4,7 +4,10 @@ import jax
 import numpy as np
 import pytest
 
-_BEYOND_THE_PLUGIN = {"test_64_bit_types_lose_nothing": "Metal has no float64"}
+_BEYOND_THE_PLUGIN = {
+    "test_64_bit_types_lose_nothing": "Metal has no float64",
+    "test_a_few_huge_windows_are_never_copied": "the plugin does not analyse memory",
+}
 
 
 def pytest_sessionstart():
