@@ -59,7 +59,9 @@ def _merge(parts: list[_Moments], lowering: str) -> _Moments:
     count = _sum([part.count for part in parts])
     share = 1 / count if isinstance(count, int) else 1 / jnp.maximum(count, 1)
     means = [lax.stop_gradient(part.centre) * (part.count * share) for part in parts]
-    centre = stored(_sum(means), lowering)
+    # Apple's forms store nothing, so each reader may compute the centre again. The minimum keeps
+    # a product from being fused with its sum, which would round differently in some of them.
+    centre = stored(_sum([jnp.minimum(x, jnp.finfo(x.dtype).max) for x in means]), lowering)
     firsts, seconds = [], []
     for part in parts:
         offset = part.centre - centre
