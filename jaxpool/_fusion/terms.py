@@ -109,7 +109,8 @@ class Terms:
         if x is None or max(node.aval.size, x.aval.size) not in self._sizes:
             return None
         if _keeps_order(node):
-            return self.of.get(x)
+            # A mask that a node reads reaches it as one, so that a product with it still selects.
+            return self.of.get(x) if x.aval.dtype == node.aval.dtype else None
         if name == "reduce_sum":
             return self._sum(x, node.params["axes"])
         if kind_of(node.equation) is Kind.COLLAPSE:

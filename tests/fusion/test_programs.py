@@ -80,12 +80,12 @@ def test_values_and_gradients(number):
         assert wrong.mean() <= 0.005, seed
 
 
-@pytest.mark.parametrize("number", range(12))
-def test_nan_goes_where_xla_takes_it(number):
-    seed = f"{SEED} {number}"
+@pytest.mark.parametrize("seed", ["1160 0", "1361 0", *(f"{SEED} {n}" for n in range(12))])
+def test_nan_goes_where_xla_takes_it(seed):
     (fn, _), (x, *small) = program(seed), arguments(seed)
-    x = sprinkled(x, np.nan, 0)
-    for result, wanted in zip(jp.accelerate(fn)(x, *small), jax.jit(fn)(x, *small)):
+    x, *small = map(jnp.asarray, (sprinkled(x, np.nan, 0), *small))
+    # One operation at a time, since XLA can lose NaN in a maximum that it fuses with a sum.
+    for result, wanted in zip(jp.accelerate(fn)(x, *small), fn(x, *small)):
         assert_equal(np.isnan(result), np.isnan(wanted), seed)
 
 
