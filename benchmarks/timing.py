@@ -7,7 +7,8 @@ from collections.abc import Callable
 from typing import Any, NamedTuple
 
 _CPU_ROUNDS, _GPU_ROUNDS = 3, 2
-_ROUND_SECONDS = 0.1
+_ROUND_SECONDS, _ROUND_CALLS, _LONGEST_ROUND = 0.1, 6, 1.0
+"""A round has both the seconds and the calls, as a training loop would, unless that takes long."""
 _SIDE_SECONDS = 2.0
 """A side that has been timed for this long sits out the remaining rounds."""
 _SLOW_SECONDS = 5.0
@@ -66,6 +67,8 @@ def _round(side: Side, gpu: bool) -> list[float]:
 
     time.sleep(0.01 if gpu else 0.05)  # the other side's threads stop spinning
     times: list[float] = []
-    while sum(times) * queued < _ROUND_SECONDS:
+    while sum(times) * queued < (
+        _ROUND_SECONDS if len(times) * queued >= _ROUND_CALLS else _LONGEST_ROUND
+    ):
         times.append(timed(calls)[1] / queued)
     return times[len(times) // 3 :]  # caches and the heap settle over the first calls
