@@ -10,7 +10,7 @@ constexpr int kSums = 8;  // vectors that are added to in turn
 
 // `count` neighbouring targets, which take `Vectors` vectors.
 template <int Vectors>
-void filter_vectors(const Sources& sources, const float* first, const float* weights, Output to,
+void filter_vectors(const Sources& sources, const float* first, const float* weights, float* to,
                     Index count) {
   Floats sums[Vectors] = {};
   for (const auto& [at, weight] : sources.readings) {
@@ -20,7 +20,7 @@ void filter_vectors(const Sources& sources, const float* first, const float* wei
   }
   const Lanes whole(kLanes), last(count - (Vectors - 1) * kLanes);
   unroll<Vectors>([&](auto n) JAXPOOL_INLINED {
-    to.store(n == Vectors - 1 ? last : whole, n * kLanes, sums[n]);
+    (n == Vectors - 1 ? last : whole).store(to + n * kLanes, sums[n]);
   });
 }
 
@@ -32,7 +32,7 @@ void filter_row(const Sources& sources, Index row, const float* weights, float* 
     const Range some = strips == 1 ? Range{0, count} : share(count, strips, strip, kLanes);
     float* written = step == 1 ? to + some.begin : in_order;
     with_constant<kSums>(ceil_div(some.size(), kLanes), [&](auto vectors) {
-      filter_vectors<vectors>(sources, sources.row(row) + some.begin, weights, {written},
+      filter_vectors<vectors>(sources, sources.row(row) + some.begin, weights, written,
                               some.size());
     });
     if (step > 1) copy_spaced(in_order, 1, to + some.begin * step, step, some.size());

@@ -55,10 +55,6 @@ struct Output {
   Index offset(Index m, Index rows) const {
     return offsets ? offsets[std::min(m, rows - 1)] : m * row_step;
   }
-
-  JAXPOOL_INLINE void store(const Lanes& lanes, Index at, Floats v) const {
-    lanes.store(data + at, v);
-  }
 };
 
 }  // namespace jaxpool
