@@ -18,6 +18,7 @@ CASES = {
     "repeated": ((2, 3, 5, 4), dict(size=(15, 8), method="nearest", layout="NCHW")),
     "nearest, uneven": ((2, 37, 5, 3), dict(size=(16, 8), method="nearest")),
     "shrunk": ((3, 41, 90, 3), dict(size=(7, 4), method="cubic")),
+    "a photograph": ((1, 45, 260, 3), dict(size=(20, 50), method="cubic")),
     "aliased": ((2, 23, 41, 1), dict(size=(5, 9), antialias=False)),
     "zeros within": ((1, 18, 4, 40), dict(size=(6, 12), method="lanczos3")),
     "one wider, one narrower": ((9, 3, 50), dict(size=(13, 19), method="lanczos5", layout="HCW")),

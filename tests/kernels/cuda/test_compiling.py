@@ -30,7 +30,7 @@ def steps():
     for case in test_convolution.CASES.values():
         if case.groups == case.features:
             yield case.function("auto"), case.shapes[:2]
-    for name in ("doubled", "shrunk", "one wider, one narrower"):
+    for name in ("doubled", "a photograph", "one wider, one narrower"):
         shape, options = test_resize.CASES[name]
         yield partial(jp.resize, **options), [shape]
 

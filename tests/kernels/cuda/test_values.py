@@ -161,15 +161,20 @@ def test_depthwise(launched, dtype, shape, window, options):
 
 
 @pytest.mark.parametrize(
-    ("dtype", "shape", "options"),
+    ("dtype", "shape", "options", "kernels"),
     [
-        (F32, (2, 11, 30, 12), dict(size=(4, 7), method="cubic")),
-        (BF16, (2, 4, 9, 16), dict(size=(13, 5), method="lanczos3", layout="NCHW")),
-        (F16, (3, 5, 6, 3), dict(size=(11, 13))),
-        (BF16, (2, 9, 24), dict(size=(4,), method="nearest")),
+        (F32, (2, 11, 30, 12), dict(size=(4, 7), method="cubic"), {"resize_tiles", "resize"}),
+        (BF16, (2, 4, 9, 16), dict(size=(13, 5), method="lanczos3", layout="NCHW"), {"resize"}),
+        (F16, (3, 5, 6, 3), dict(size=(11, 13)), {"resize"}),
+        (BF16, (2, 9, 24), dict(size=(4,), method="nearest"), {"resize"}),
+        (BF16, (2, 70, 1101, 1), dict(size=(23, 131), method="cubic"), {"resize_tiles"}),
+        (F16, (1, 37, 61, 3), dict(size=(75, 90), method="lanczos3"), {"resize_tiles"}),
+        (BF16, (1, 9, 14, 96), dict(size=(21, 9), antialias=False), {"resize_tiles"}),
+        (F32, (1, 30, 150, 2), dict(size=(9, 30), antialias=False), {"resize_tiles"}),
+        (F16, (1, 5, 20, 18, 6), dict(size=(3, 30, 25)), {"resize_tiles", "resize"}),
     ],
 )
-def test_resizing(launched, dtype, shape, options):
+def test_resizing(launched, dtype, shape, options, kernels):
     x = sprinkled(whole(shape, -4, 4), np.nan, 0)
     expected = reference_sampling.resize(x, **options)
     g = whole(expected.values.shape, 1, 9, 2)
@@ -177,4 +182,4 @@ def test_resizing(launched, dtype, shape, options):
     for result, wanted in zip(results, (expected.values, expected.vjp(g))):
         assert result.dtype == dtype
         assert_close(result, wanted, tolerance=max(1e-5, float(jnp.finfo(dtype).eps) / 2))
-    assert set(launched) == {"resize"}
+    assert set(launched) == kernels

@@ -12,6 +12,20 @@ constexpr int ceil_div(int a, int b) { return floor_div(a + b - 1, b); }
 constexpr int gcd(int a, int b) { return b ? gcd(b, a % b) : a; }
 constexpr bool within(int index, int size) { return unsigned(index) < unsigned(size); }
 
+// What one instruction moves.
+template <int Bytes>
+struct alignas(Bytes) Memory {
+  Word words[Bytes / 4];
+};
+template <>
+struct Memory<2> {
+  unsigned short words[1];
+};
+template <>
+struct Memory<1> {
+  unsigned char words[1];
+};
+
 // Tap `j` of output `o` reads input `o * stride - before + j * dilation`. A mean divides by the
 // taps from input `CountFrom` up to `CountTo`.
 template <int Size, int Window, int Stride, int Dilation, int Before, int Outputs,

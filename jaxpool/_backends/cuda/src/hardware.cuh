@@ -2,6 +2,7 @@
 #pragma once
 
 #define UNROLLED _Pragma("unroll")
+#define ROLLED _Pragma("unroll 1")
 
 // A word holds one float32 or two halves, the first in its low bits. `larger` and `smaller` keep
 // NaN, and `exceeds` sets every bit of each number for which it holds.

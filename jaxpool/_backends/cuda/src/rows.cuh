@@ -13,19 +13,6 @@ struct Byte {
   static constexpr int kBytes = 1;
 };
 
-template <int Bytes>
-struct alignas(Bytes) Memory {
-  Word words[Bytes / 4];
-};
-template <>
-struct Memory<2> {
-  unsigned short words[1];
-};
-template <>
-struct Memory<1> {
-  unsigned char words[1];
-};
-
 // Where a thread works: its first image and channel, its tile of columns, and its first step.
 struct Place {
   int image, channel, tile, step;

@@ -4,6 +4,7 @@
 #include <math.h>
 
 #define UNROLLED
+#define ROLLED
 #define __global__
 #define __launch_bounds__(...)
 #define __shared__ static
