@@ -18,6 +18,8 @@ CASES = {
         (2, 8, 9, 4), (2, 3), 6, dict(strides=(3, 1), padding=[(0, 3), 1]), layouts=("NCHW", "OIHW")
     ),
     "stem": Case((2, 22, 28, 3), (7, 7), 16, dict(strides=2, padding=3)),
+    "stem with no stride": Case((2, 9, 11, 3), (3, 7), 16, dict(padding=[(1, 1), (3, 2)])),
+    "large shortcut": Case((4, 63, 64, 3), (1, 1), 256, dict(strides=2)),
     "small stem": Case((2, 9, 12, 3), (3, 6), 16, dict(strides=(2, 4), padding=[(0, 1), (2, 0)])),
     "stem of one row": Case((1, 7, 30, 4), (1, 5), 16, dict(strides=2, padding=(0, 2))),
     "patches": Case((2, 12, 17, 3), (4, 4), 16, dict(strides=4)),

@@ -1,4 +1,4 @@
-"""Strided convolution of few channels on a GPU, with the taps of its last axis as more channels.
+"""Convolution of few channels on a GPU, with the taps of its last axis as more channels.
 
 Tensor cores take channels in eights, so cuDNN spends most of its work on padding. The channels
 that fill up the last eight are zero in both operands, so they spread no NaN.
@@ -81,7 +81,7 @@ def _is_a_stem(p: ConvProblem) -> bool:
     """In float32, cuDNN takes channels in fours, and only wide windows gain."""
     last, least = p.plan.axes[-1], 1 if p.operands[0].dtype.itemsize == 2 else _ALIGNMENT
     few = p.inputs <= _MOST_CHANNELS and least < last.window * p.inputs <= _MOST_DEPTH
-    plain = len(p.plan.axes) == 2 and last.stride > 1 and last.window > 1 and not p.is_dilated
+    plain = len(p.plan.axes) == 2 and last.window > 1 and not p.is_dilated
     return bool(few and plain and p.outputs >= _ALIGNMENT)
 
 
@@ -97,6 +97,6 @@ METHOD = Method(
     FORMS,
     *DENSE_FLOATS,
     ONE_DEVICE,
-    Need(_is_a_stem, "it is for a stride over few channels"),
+    Need(_is_a_stem, "it is for few channels"),
     Need(_has_small_frames, "a padded copy would be too large"),
 )
