@@ -33,4 +33,12 @@ def _are_known() -> bool:
         apart(lambda: jax.jit(lambda x: -x).lower(np.int32(0)).compile({_OPTION: _COMMANDS}))
     except (RuntimeError, ValueError):
         return False
+    apart(_start_cudnn)
     return True
+
+
+def _start_cudnn() -> None:
+    """cuDNN cannot start during a capture, where a program from the persistent cache meets it."""
+    convolve = jax.jit(lambda x: jax.lax.conv(x, x, (1, 1), "SAME"), compiler_options={_OPTION: ""})
+    for device in jax.local_devices():
+        convolve(jax.device_put(np.ones((8, 8, 3, 3), np.float32), device)).block_until_ready()
