@@ -29,11 +29,12 @@ def convolved(monkeypatch):
 
     monkeypatch.setattr(jax, "default_backend", lambda: "gpu")
     monkeypatch.setattr(jax.lax, "conv", recorded)
-    monkeypatch.setattr(cuda_graphs, "_COMMANDS", "FUSION")  # which every XLA knows
+    monkeypatch.setattr(cuda_graphs, "_COMMANDS", "FUSION")
     monkeypatch.setattr(cuda_graphs, "_are_known", cuda_graphs._are_known.__wrapped__)
     return runs
 
 
+@pytest.mark.skipif(jax.__version_info__ < (0, 10), reason="an old XLA takes no list of commands")
 def test_every_device_has_convolved_before_graphs_are_asked_for(convolved):
     assert cuda_graphs.requested({}) == {"compiler_options": {OPTION: "FUSION"}}
     jax.effects_barrier()
