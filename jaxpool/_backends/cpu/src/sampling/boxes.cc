@@ -83,7 +83,8 @@ void read_boxes(const Workers& workers, const Boxes& b, const float* image, floa
       for_each_tap(b, bin, {0, b.axes[0].size}, [&](Index pixel, float weight) JAXPOOL_INLINED {
         pixels[terms.count] = pixel, weights[terms.count++] = weight;
       });
-      weighted_sum(terms, image + offset, b.channels, bins + bin.number * b.channels, b.channels);
+      weighted_sum(terms, terms.count, image + offset, b.channels, bins + bin.number * b.channels,
+                   b.channels);
     });
   });
 }

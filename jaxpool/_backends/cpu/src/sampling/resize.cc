@@ -8,8 +8,9 @@
 namespace jaxpool {
 namespace {
 
-// How many floats a row of a tile has, and how many rows are resized together.
-constexpr Index kTileRow = 2048, kRows = 4;
+// How many floats a row of a tile has, with few channels and with many, and how many rows are
+// resized together.
+constexpr Index kNarrowRow = 2048, kWideRow = 16384, kRows = 4;
 
 Range sources_of(const Taps& x, Range columns) {
   Range span{x.size, 0};
@@ -43,6 +44,7 @@ class Shuffles {
   template <int Rows>
   void apply(const float* from, Index from_step, float* to, Index to_step) const {
     const Step* step = steps_.data();
+    const Index ahead = std::max(floats_ == to_step ? kAhead : 0, Rows * to_step);
     for (Index at = 0; at < floats_; at += kLanes) {
       Floats sums[Rows];
       unroll<Rows>([&](auto m) JAXPOOL_INLINED { sums[m] = Floats{}; });
@@ -54,7 +56,10 @@ class Shuffles {
         });
       }
       const Lanes lanes(floats_ - at);
-      unroll<Rows>([&](auto m) JAXPOOL_INLINED { lanes.store(to + m * to_step + at, sums[m]); });
+      unroll<Rows>([&](auto m) JAXPOOL_INLINED {
+        prefetch(to, m * to_step + at + ahead);
+        lanes.store(to + m * to_step + at, sums[m]);
+      });
     }
   }
 
@@ -94,11 +99,11 @@ class Shuffles {
 
 // `from` holds the pixels from `first` on.
 template <class Count>
-void resize_row(const Taps& x, Range columns, Count channels, const float* from, Index first,
-                float* to) {
+void resize_row(const Taps& x, Range columns, Count channels, Index fresh, const float* from,
+                Index first, float* to) {
   x.for_each(columns, [&](Terms terms) JAXPOOL_INLINED {
     terms.shift -= first;
-    weighted_sum(terms, from, channels, to, channels);
+    weighted_sum(terms, fresh, from, channels, to, channels);
     to += channels;
   });
 }
@@ -114,6 +119,7 @@ Index most_taps(const Taps& taps) {
 }
 
 void resize_directly(const Resizing& r, Range rows, Range columns, const float* from, float* to) {
+  const Index fresh = r.y.pace() * r.x.pace();
   for (Index at = rows.begin; at < rows.end; ++at) {
     const Index image = quotient(at, r.y.outputs), row = at - image * r.y.outputs;
     float* pixel = to + (at * r.x.outputs + columns.begin) * r.channels;
@@ -128,7 +134,7 @@ void resize_directly(const Resizing& r, Range rows, Range columns, const float* 
             weights[terms.count] = y.weights[i] * x.weights[j];
           }
         }
-        weighted_sum(terms, from, r.channels, pixel, r.channels);
+        weighted_sum(terms, fresh, from, r.channels, pixel, r.channels);
         pixel += r.channels;
       });
     });
@@ -140,6 +146,7 @@ void resize_tile(const Resizing& r, Range rows, Range columns, const float* from
   const Range span = r.y.starts || is_narrow ? sources_of(r.x, columns) : Range{0, r.x.size};
   const Index in_row = r.x.size * r.channels, out_row = r.x.outputs * r.channels;
   const Index read = span.size() * r.channels, step = r.y.starts ? read : in_row;
+  const Index fresh = r.y.pace();
   std::optional<Shuffles> shuffles;
   if (is_narrow && read >= kLanes) shuffles.emplace(r.x, columns, span, r.channels);
   const Scratch sums(r.y.starts ? kRows * read : 0);
@@ -150,7 +157,8 @@ void resize_tile(const Resizing& r, Range rows, Range columns, const float* from
     for (Index n = 0; n < count && r.y.starts; ++n) {
       const Index image = quotient(first + n, r.y.outputs), row = first + n - image * r.y.outputs;
       r.y.for_each({row, row + 1}, [&](const Terms& terms) {
-        weighted_sum(terms, from + image * r.y.size * in_row, in_row, sums.data() + n * read, read);
+        weighted_sum(terms, fresh, from + image * r.y.size * in_row, in_row, sums.data() + n * read,
+                     read);
       });
     }
     float* const row = to + first * out_row;
@@ -158,9 +166,9 @@ void resize_tile(const Resizing& r, Range rows, Range columns, const float* from
       count == kRows ? shuffles->apply<kRows>(sources, step, row, out_row)
                      : shuffles->apply<1>(sources, step, row, out_row);
     } else if (r.channels == 1) {
-      resize_row(r.x, columns, Constant<1>(), sources, span.begin, row);
+      resize_row(r.x, columns, Constant<1>(), 0, sources, span.begin, row);
     } else {
-      resize_row(r.x, columns, r.channels, sources, span.begin, row);
+      resize_row(r.x, columns, r.channels, r.y.starts ? 0 : r.x.pace(), sources, span.begin, row);
     }
   }
 }
@@ -171,7 +179,8 @@ void resize(const Workers& all, const Resizing& r, const float* from, float* to)
   const Index rows = r.batch * r.y.outputs, longest = std::max(r.x.size, r.x.outputs) * r.channels;
   const Workers workers =
       all.sized_for(double(r.batch) * std::max(r.y.size, r.y.outputs) * longest);
-  const Index across = std::min(r.x.outputs, ceil_div(longest, kTileRow));
+  const Index tile_row = r.channels < kLanes ? kNarrowRow : kWideRow;
+  const Index across = std::min(r.x.outputs, ceil_div(longest, tile_row));
   // Tiles are tall enough to repay their shuffles, or else short, to find each other's cache lines.
   const Index wanted = ceil_div(workers.balanced_jobs(), across);
   const Index down = std::min(rows, r.channels < kLanes ? wanted : std::max(wanted, rows / 16));

@@ -19,6 +19,9 @@ struct Taps {
   const int32_t *starts = nullptr, *sources = nullptr;
   const float* weights = nullptr;
 
+  // About how many sources an output has that the one before has not.
+  Index pace() const { return ceil_div(size, outputs); }
+
   template <class Visit>
   void for_each(Range some, Visit&& visit) const {
     Index later =

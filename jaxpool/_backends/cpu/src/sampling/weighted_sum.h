@@ -6,20 +6,20 @@
 
 namespace jaxpool {
 
-constexpr Index kAhead = 512;
+constexpr Index kAhead = 1024;
 
 template <int Vectors>
-JAXPOOL_INLINE void sum_vectors(const Terms& terms, const float* from, Index step, float* to) {
+JAXPOOL_INLINE void sum_vectors(const Terms& terms, Index fresh, const float* from, Index step,
+                                float* to) {
   Floats sums[Vectors];
   // Adding to -0 changes no value, so a copy is exact.
   unroll<Vectors>([&](auto v) JAXPOOL_INLINED { sums[v] = -Floats{}; });
   for (Index n = 0; n < terms.count; ++n) {
     const float* source = from + (terms.sources[n] + terms.shift) * step;
     const Floats weight = splat(terms.weights[n]);
-    unroll<Vectors>([&](auto v) JAXPOOL_INLINED {
-      if (v * kLanes % kLine == 0) prefetch(source, kAhead + v * kLanes);
-      sums[v] += weight * load(source + v * kLanes);
-    });
+    unroll<Vectors>([&](auto v) JAXPOOL_INLINED { sums[v] += weight * load(source + v * kLanes); });
+    if (n + fresh < terms.count) continue;
+    for (Index at = 0; at < Vectors * kLanes; at += kLine) prefetch(source, kAhead + at);
   }
   unroll<Vectors>([&](auto v) JAXPOOL_INLINED {
     if (v * kLanes % kLine == 0) prefetch(to, kAhead + v * kLanes);
@@ -27,9 +27,10 @@ JAXPOOL_INLINE void sum_vectors(const Terms& terms, const float* from, Index ste
   });
 }
 
-// Pixels have `count` floats, and lie `step` apart.
-JAXPOOL_INLINE void weighted_sum(const Terms& terms, const float* from, Index step, float* to,
-                                 Index count) {
+// Pixels have `count` floats, and lie `step` apart. Only the last `fresh` terms may be far from the
+// cache, so only what follows those is fetched.
+JAXPOOL_INLINE void weighted_sum(const Terms& terms, Index fresh, const float* from, Index step,
+                                 float* to, Index count) {
   if (terms.count == 0) return void(std::fill_n(to, count, 0.f));
   if (count < kLanes) {
     for (Index c = 0; c < count; ++c) {
@@ -41,11 +42,12 @@ JAXPOOL_INLINE void weighted_sum(const Terms& terms, const float* from, Index st
     return;
   }
   Index c = 0;
-  for (; c + 4 * kLanes <= count; c += 4 * kLanes) sum_vectors<4>(terms, from + c, step, to + c);
+  for (; c + 4 * kLanes <= count; c += 4 * kLanes)
+    sum_vectors<4>(terms, fresh, from + c, step, to + c);
   // The last vector overlaps the one before.
   for (; c < count; c += kLanes) {
     const Index at = std::min(c, count - kLanes);
-    sum_vectors<1>(terms, from + at, step, to + at);
+    sum_vectors<1>(terms, fresh, from + at, step, to + at);
   }
 }
 
