@@ -39,6 +39,52 @@ JAXPOOL_INLINE void spread_channels(const Some& p, Index channels, const float* 
   }
 }
 
+// The same two for pixels of a few channels, which a loop over vectors would spend its time around.
+constexpr int kFewChannels = 4;
+using Pixel = float __attribute__((vector_size(4 * kFewChannels)));
+
+bool has_small_pixels(const Grid& g) {
+  return !g.planes && g.channels > 1 && g.channels <= kFewChannels;
+}
+
+template <int Channels>
+JAXPOOL_INLINE Pixel load_pixel(const float* from) {
+  return Pixel{from[0], Channels > 1 ? from[1] : 0, Channels > 2 ? from[2] : 0,
+               Channels > 3 ? from[3] : 0};
+}
+
+template <int Channels>
+JAXPOOL_INLINE void store_pixel(float* to, Pixel pixel) {
+  unroll<Channels>([&](auto c) JAXPOOL_INLINED { to[c] = pixel[int(c)]; });
+}
+
+template <int Channels, class Some>
+JAXPOOL_INLINE void sample_pixels(const Some& p, const float* image, float* to) {
+  for (int n = 0; n < p.count; ++n, to += Channels) {
+    Pixel sum{};
+    unroll<Some::kTaps>([&](auto t) JAXPOOL_INLINED {
+      const float weight = p.weights[t][n];
+      if (weight != 0) sum += weight * load_pixel<Channels>(image + p.offsets[t][n]);
+    });
+    store_pixel<Channels>(to, sum);
+  }
+}
+
+template <int Channels, class Some>
+JAXPOOL_INLINE void spread_pixels(const Some& p, const float* from, float* image, uint32_t begin,
+                                  uint32_t size) {
+  for (int n = 0; n < p.count; ++n, from += Channels) {
+    const Pixel pixel = load_pixel<Channels>(from);
+    unroll<Some::kTaps>([&](auto t) JAXPOOL_INLINED {
+      const uint32_t offset = p.offsets[t][n];
+      const float weight = p.weights[t][n];
+      if (weight != 0 && offset - begin < size)
+        store_pixel<Channels>(image + offset,
+                              load_pixel<Channels>(image + offset) + weight * pixel);
+    });
+  }
+}
+
 // For each tap, the points' sums of its pixel times their `factors`.
 template <class Some>
 JAXPOOL_INLINE void dot_channels(const Some& p, Index channels, const float* image,
@@ -61,8 +107,14 @@ JAXPOOL_INLINE void dot_channels(const Some& p, Index channels, const float* ima
 // By value, so that no store can seem to change them.
 template <class Some, class Job>
 void over_vectors(const Grid g, Index image, Range vectors, const Job job) {
-  for (Index n = vectors.begin; n < vectors.end; ++n)
-    job(Some(g, image, n * kLanes), image, n * kLanes);
+  // Placing points is one long chain of operations. In a loop of their own, several overlap.
+  constexpr Index kTogether = 8;
+  Some placed[kTogether];
+  for (Index first = vectors.begin; first < vectors.end; first += kTogether) {
+    const Index count = std::min(kTogether, vectors.end - first);
+    for (Index n = 0; n < count; ++n) placed[n].place(g, image, (first + n) * kLanes);
+    for (Index n = 0; n < count; ++n) job(placed[n], image, (first + n) * kLanes);
+  }
 }
 
 // Calls `job(points, image, first point)` for some vectors of points.
@@ -99,6 +151,9 @@ void sample_grid(const Workers& workers, const Grid& g, const float* image, floa
     const float* from = image + number * g.pixels() * g.channels;
     float* to = samples + number * g.points * g.channels + first * out.pixel;
     if (by_channels) return sample_channels(p, g.channels, from, to);
+    if (has_small_pixels(g))
+      return with_constant<kFewChannels>(
+          g.channels, [&](auto c) JAXPOOL_INLINED { sample_pixels<c>(p, from, to); });
     for (Index c = 0; c < g.channels; ++c, from += in.channel, to += out.channel) {
       Floats sum{};
       for (int t = 0; t < p.kTaps; ++t) sum += weighted(p.read(from, t), p.weights[t]);
@@ -123,6 +178,10 @@ void spread_grid(const Workers& all, const Grid& g, const float* samples, float*
       const float* from = samples + number * g.points * g.channels + first * out.pixel;
       if (by_channels)
         return spread_channels(p, g.channels, from, planes, {begin, Index(begin) + size});
+      if (has_small_pixels(g))
+        return with_constant<kFewChannels>(g.channels, [&](auto c) JAXPOOL_INLINED {
+          spread_pixels<c>(p, from, planes, begin, size);
+        });
       for (Index c = 0; c < g.channels; ++c, from += out.channel) {
         const Floats values = load_strided(from, out.pixel, p.count);
         float* const to = planes + c * in.channel;

@@ -89,8 +89,8 @@ struct Points {
   int32_t offsets[kTaps][kLanes];
   Floats weights[kTaps];
 
-  JAXPOOL_INLINE Points(const Grid& g, Index image, Index first)
-      : count(std::min(kLanes, g.points - first)) {
+  JAXPOOL_INLINE void place(const Grid& g, Index image, Index first) {
+    count = std::min(kLanes, g.points - first);
     const float* coordinates = g.coordinates + (image * g.points + first) * Axes;
     unroll<Axes>([&](auto a) JAXPOOL_INLINED {
       axes[a].place(g, g.sizes[a],
