@@ -13,7 +13,7 @@ from typing import Any, TypeVar
 import jax
 
 from jaxpool._backends.cpu import library
-from jaxpool._fusion import calls
+from jaxpool._fusion import between, calls, memory
 from jaxpool._fusion.schedule import Step, schedule
 from jaxpool._jax import jaxprs, meshes
 from jaxpool._jax.batch_splits import BatchSplit
@@ -27,6 +27,8 @@ from jaxpool._rewrite.graph import Graph, Node
 Result = TypeVar("Result")
 
 _CALLS = ("custom_jvp_call", "custom_vjp_call", "closed_call", "core_call", jaxprs.REGION)
+_WORTH_AN_ARENA = 2**23
+"""Numbers that windowed operations make. With fewer, `malloc` keeps XLA's temporaries."""
 _OBSERVER: ContextVar[Callable[..., None]] = ContextVar("observer", default=lambda _: None)
 
 
@@ -50,12 +52,17 @@ def _lowered(jaxpr: Any, target: Target, split: BatchSplit | None) -> Callable[.
     if target.platforms != ("cpu",) or target.exported or library.kernels().absence:
         return None
     graph = Graph(jaxpr, None, _is_inlined)
-    shapes = (x.aval.shape for node in graph.nodes for x in (*node.inputs, *node.outputs))
-    if (target.partitioned and not split) or not all(is_static(*shape) for shape in shapes):
+    avals = [x.aval for node in graph.nodes for x in (*node.inputs, *node.outputs)]
+    if (target.partitioned and not split) or not all(is_static(*aval.shape) for aval in avals):
         return None
+    between.share_winners(graph)
     steps = schedule(graph, split)
     _OBSERVER.get()(steps)
-    return partial(calls.run, graph, steps, split)
+    if split or any(map(meshes.is_on_a_mesh, avals)):
+        return partial(calls.run, graph, steps, split, lambda n, arrays: rebind(n.equation, arrays))
+    run = partial(calls.run, graph, steps, None, partial(between.bind, target=target))
+    made = sum(node.aval.size for node in graph.nodes if kind_of(node.equation))
+    return partial(memory.with_arena, run) if made >= _WORTH_AN_ARENA else run
 
 
 _REGION = Region(_lowered)

@@ -1,6 +1,6 @@
 """Tracing a region's steps: nodes as they are, and passes as calls of the kernels."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any
 
@@ -14,12 +14,19 @@ from jaxpool._fusion.schedule import Pass, Step
 from jaxpool._fusion.terms import Term
 from jaxpool._jax import meshes
 from jaxpool._jax.batch_splits import BatchSplit
-from jaxpool._jax.interpreter import in_place_of, rebind
+from jaxpool._jax.interpreter import in_place_of
 from jaxpool._plan.passes import Extent
 from jaxpool._rewrite.graph import Graph, Value
 
 
-def run(graph: Graph, steps: Sequence[Step], split: BatchSplit | None, *given: Array) -> list[Any]:
+def run(
+    graph: Graph,
+    steps: Sequence[Step],
+    split: BatchSplit | None,
+    bind: Callable[..., Any],
+    *given: Array,
+) -> list[Any]:
+    """`bind(node, arrays)` computes a node."""
     arrays, stored = dict[Value, Any](zip(graph.inputs, given, strict=True)), dict[Term, Value]()
 
     def read(values: Sequence[Value]) -> list[Any]:
@@ -40,7 +47,7 @@ def run(graph: Graph, steps: Sequence[Step], split: BatchSplit | None, *given: A
             arrays.update(zip(step.outputs, read(step.inputs)))
         else:
             with _in_place_of(step):
-                arrays.update(zip(step.outputs, rebind(step.equation, read(step.inputs))))
+                arrays.update(zip(step.outputs, bind(step, read(step.inputs))))
     return read(graph.outputs)
 
 

@@ -51,6 +51,15 @@ def call(
     arrays: Sequence[Array],
     attributes: Mapping[str, Any],
     aliases: dict[int, int] | None = None,
+    has_side_effect: bool = False,
 ) -> Any:
-    run: Callable[..., Any] = jax.ffi.ffi_call(target, results, input_output_aliases=aliases)
+    run: Callable[..., Any] = jax.ffi.ffi_call(
+        target, results, input_output_aliases=aliases, has_side_effect=has_side_effect
+    )
     return run(*arrays, **attributes)
+
+
+def parts(equation: Any) -> tuple[dict[str, Any], dict[int, int]]:
+    """The attributes and the aliases with which a call was made."""
+    attributes = {name: getattr(x, "val", x) for name, x in equation.params["attributes"]}
+    return attributes, dict(equation.params["input_output_aliases"])

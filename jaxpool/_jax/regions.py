@@ -8,7 +8,7 @@ from typing import Any
 
 import jax
 from jax.extend import core
-from jax.interpreters import mlir
+from jax.interpreters import mlir, partial_eval
 
 from jaxpool._jax import jaxprs, meshes
 from jaxpool._jax.primitive import split_of, target_of
@@ -27,6 +27,7 @@ class Region(_Primitive):  # type: ignore[misc]
         self.def_abstract_eval(lambda *_, jaxpr: jaxpr.out_avals)
         mlir.register_lowering(self, self._lower)
         meshes.allow_in_shard_map(self)
+        partial_eval.dce_rules[self] = _without_unused
 
     def bind(self, *arrays: Any, **params: Any) -> Any:
         owner: Any = core if hasattr(core, "find_top_trace") else jax.core
@@ -42,3 +43,10 @@ class Region(_Primitive):  # type: ignore[misc]
         # A kernel's result does not say that it varies.
         blocks = context.replace(avals_in=tuple(map(meshes.unvarying, context.avals_in)))
         return mlir.lower_fun(run)(blocks, *values)
+
+
+def _without_unused(used: list[bool], equation: Any) -> tuple[list[bool], Any]:
+    """XLA cannot drop the work for an unused result once that is part of a larger call or chain."""
+    as_a_call = equation.replace(params={"call_jaxpr": equation.params["jaxpr"]})
+    needed, left = partial_eval.dce_jaxpr_closed_call_rule(used, as_a_call)
+    return needed, left and left.replace(params={"jaxpr": left.params["call_jaxpr"]})

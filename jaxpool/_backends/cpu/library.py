@@ -19,7 +19,9 @@ MOST_AXES = 3
 MOST_PHASES = 4096
 """A gradient makes a pass for each phase of the strides."""
 _LANES = {"avx512": 16, "avx2": 8, "neon": 4}
-_HANDLERS = ("pool", "convolve", "transpose", "resize", "boxes", "grid", "pass", "fused_convolve")
+_HANDLERS = (
+    *("pool", "convolve", "transpose", "join", "resize", "boxes", "grid", "pass", "fused_convolve"),
+)
 """Each has a custom call of its own name, for profiles."""
 _FOLDER = Path(__file__).parent
 
@@ -83,14 +85,27 @@ def geometry(axes: Axes) -> Any:
     return [(1, 1, 1, 1, 0, 1)] * (MOST_AXES - len(axes)) + rows
 
 
-def call(handler: str, results: Any, *arrays: Array, aliases: Any = None, **attributes: Any) -> Any:
+def call(
+    handler: str,
+    results: Any,
+    *arrays: Array,
+    aliases: Any = None,
+    has_side_effect: bool = False,
+    **attributes: Any,
+) -> Any:
     """Attributes are strings, or any nest of integers."""
     target = f"jaxpool_{handler}_{kernels().instruction_set}"
     plain = {
         name: value if isinstance(value, str) else np.array(value, np.int64).ravel()
         for name, value in attributes.items()
     }
-    return custom_calls.call(target, results, arrays, {"handler": handler, **plain}, aliases)
+    return custom_calls.call(
+        target, results, arrays, {"handler": handler, **plain}, aliases, has_side_effect
+    )
+
+
+def is_target(name: str) -> bool:
+    return name in (f"jaxpool_{handler}_{kernels().instruction_set}" for handler in _HANDLERS)
 
 
 def _library(name: str) -> Path:

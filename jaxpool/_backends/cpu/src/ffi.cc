@@ -57,7 +57,8 @@ class XlaCall : public Call {
 ffi::Error call(ffi::ThreadPool pool, ffi::RemainingArgs args, ffi::RemainingRets rets,
                 ffi::Dictionary attributes) {
   try {
-    handle(XlaCall(pool, args, rets, attributes));
+    XlaCall call(pool, args, rets, attributes);
+    attributes.contains("arena") ? handle_in_arena(call) : handle(call);
     return ffi::Error::Success();
   } catch (const std::invalid_argument& error) {
     return {ffi::ErrorCode::kInvalidArgument, std::string("jaxpool kernel: ") + error.what()};

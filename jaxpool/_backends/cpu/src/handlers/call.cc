@@ -1,7 +1,5 @@
 #include "handlers/call.h"
 
-#include "kernels.h"
-
 namespace jaxpool {
 
 Index checked_product(std::initializer_list<Index> factors) {
@@ -17,7 +15,8 @@ Index checked_product(std::initializer_list<Index> factors) {
 void handle(const Call& call) {
   const std::string_view name = call.text("handler");
   for (const Array& result : call.results) {
-    if (result.type == Type::kFloat) prefer_huge_pages(result.data({result.size}), result.size);
+    if (result.type == Type::kFloat && !result.is_kept)
+      prefer_huge_pages(result.data({result.size}), result.size);
   }
   if (name == "convolve") return handle_convolve(call, nullptr);
   if (name == "fused_convolve") {
@@ -29,11 +28,9 @@ void handle(const Call& call) {
   if (name == "resize") return handle_resize(call);
   if (name == "boxes") return handle_boxes(call);
   if (name == "grid") return handle_grid(call);
+  if (name == "join") return handle_join(call);
   require(name == "transpose", "unknown handler");
-  call.expect_arrays(1, 1);
-  const auto [batch, rows, columns] = call.tuple<3>("shape");
-  transpose_all(call.workers, batch, rows, columns, call.operands[0].data({batch, rows, columns}),
-                call.results[0].data({batch, rows, columns}));
+  handle_transpose(call);
 }
 
 }  // namespace jaxpool

@@ -21,6 +21,7 @@ struct Array {
   void* untyped;
   Index size;
   Type type;
+  bool is_kept = false;  // in an arena
 
   template <class T = float>
   T* data(std::initializer_list<Index> sizes) const {
@@ -79,11 +80,14 @@ class BoundPass {
 
 // Runs the handler that the call names. Throws std::invalid_argument and std::bad_alloc.
 void handle(const Call&);
+void handle_in_arena(Call&);
 
 void handle_pool(const Call&);
 void handle_convolve(const Call&, Pass* epilogue);
 void handle_resize(const Call&);
 void handle_boxes(const Call&);
 void handle_grid(const Call&);
+void handle_transpose(const Call&);
+void handle_join(const Call&);
 
 }  // namespace jaxpool
