@@ -13,7 +13,8 @@ from jaxpool._jax.interpreter import in_place_of, rebind
 from jaxpool._rewrite.graph import Graph, Node, Value
 
 _FEWEST_ELEMENTS = 4096
-_MOVING = ("reshape", "squeeze", "broadcast_in_dim", "transpose", "convert_element_type", "rev")
+_MOVING = ("reshape", "squeeze", "broadcast_in_dim", "transpose", "convert_element_type")
+_ORDERS = ("dimensions", "broadcast_dimensions", "permutation")
 
 
 def with_arena(fn: Callable[..., list[Any]], *given: Array) -> list[Any]:
@@ -35,9 +36,8 @@ def with_arena(fn: Callable[..., list[Any]], *given: Array) -> list[Any]:
             if node in links:
                 results = [kept.get(x, x.aval) for x in node.outputs]
                 attributes, aliases = custom_calls.parts(node.equation)
-                arrays.update(
-                    zip(node.outputs, chain.call(attributes, read(node.inputs), results, aliases))
-                )
+                made = chain.call(attributes, read(node.inputs), results, aliases)
+                arrays.update(zip(node.outputs, made))
             elif kept.keys().isdisjoint(node.inputs):
                 arrays.update(zip(node.outputs, rebind(node.equation, read(node.inputs))))
     return read(graph.outputs)
@@ -48,17 +48,11 @@ def _is_a_kernel(node: Node) -> bool:
 
 
 def _is_a_view(node: Node) -> bool:
-    if (
-        node.name not in _MOVING
-        or node.name == "rev"
-        or (node.params.get("dimensions", ()) and node.name == "reshape")
-    ):
+    if node.name not in _MOVING:
         return False
-    x, order = (
-        node.inputs[0].aval,
-        node.params.get("permutation", node.params.get("broadcast_dimensions", ())),
-    )
-    return (x.size, x.dtype) == (node.aval.size, node.aval.dtype) and list(order) == sorted(order)
+    order = next(filter(None, map(node.params.get, _ORDERS)), ())
+    x, y = node.inputs[0].aval, node.aval
+    return (x.size, x.dtype) == (y.size, y.dtype) and list(order) == sorted(order)
 
 
 def _needed(graph: Graph) -> list[Node]:
@@ -94,15 +88,13 @@ def _placed(nodes: list[Node], outputs: list[Value]) -> dict[Value, Kept]:
 
     live, places = dict[Value, Kept](), dict[Value, Kept]()
     for node in filter(_is_a_kernel, nodes):
-        read = [array_of.get(x) for x in node.inputs]
-        overwritten = {n: read[at] for at, n in custom_calls.parts(node.equation)[1].items()}
-        for n, x in enumerate(node.outputs):
+        read = [array_of.get(x, x) for x in node.inputs]
+        spent = [x for x in read if x in live and last_reader[x] is node and read.count(x) == 1]
+        aliases = custom_calls.parts(node.equation)[1].items()
+        in_place = {node.outputs[n]: live[read[at]] for at, n in aliases if read[at] in spent}
+        for x in node.outputs:
             if x in array_of and x not in seen_by_xla:
-                spent = overwritten.get(n)
-                in_place = spent in live and last_reader[spent] is node and read.count(spent) == 1
-                live[x] = places[x] = (
-                    live[spent] if in_place else arena.lowest_room(x.aval, list(live.values()))
-                )
+                live[x] = places[x] = in_place.get(x) or arena.lowest_room(x.aval, live.values())
         live = {x: place for x, place in live.items() if last_reader[x] is not node}
     return {x: places[array] for x, array in array_of.items() if array in places}
 

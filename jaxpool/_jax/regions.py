@@ -45,8 +45,9 @@ class Region(_Primitive):  # type: ignore[misc]
         return mlir.lower_fun(run)(blocks, *values)
 
 
-def _without_unused(used: list[bool], equation: Any) -> tuple[list[bool], Any]:
+def _without_unused(*arguments: Any) -> tuple[list[bool], Any]:
     """XLA cannot drop the work for an unused result once that is part of a larger call or chain."""
+    *liveness, equation = arguments
     as_a_call = equation.replace(params={"call_jaxpr": equation.params["jaxpr"]})
-    needed, left = partial_eval.dce_jaxpr_closed_call_rule(used, as_a_call)
+    needed, left = partial_eval.dce_jaxpr_closed_call_rule(*liveness, as_a_call)
     return needed, left and left.replace(params={"jaxpr": left.params["call_jaxpr"]})

@@ -70,7 +70,9 @@ def arguments(seed):
 
 
 @pytest.mark.parametrize("number", range(24))
-def test_values_and_gradients(number):
+def test_values_and_gradients(number, request):
+    if number % 2:
+        request.getfixturevalue("always_an_arena")
     seed = f"{SEED} {number}"
     (_, fn), given = program(seed), arguments(seed)
     results, expected = jp.accelerate(fn)(*given), jax.jit(fn)(*given)

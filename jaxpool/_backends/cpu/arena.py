@@ -4,7 +4,7 @@ XLA maps its own temporaries anew for each run, and the system has to zero them.
 the arena pass a lease on it along a chain, which fixes their order.
 """
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import jax
@@ -32,7 +32,7 @@ class Kept(NamedTuple):
         return int(self.offset + (-(-self.size * self.dtype.itemsize // _LINE) | 1) * _LINE)
 
 
-def lowest_room(aval: Any, taken: Sequence[Kept]) -> Kept:
+def lowest_room(aval: Any, taken: Iterable[Kept]) -> Kept:
     kept = Kept(0, aval.size, aval.dtype)
     for other in sorted(taken):
         if kept.end > other.offset:

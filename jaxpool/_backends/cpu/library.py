@@ -90,7 +90,7 @@ def call(
     results: Any,
     *arrays: Array,
     aliases: Any = None,
-    has_side_effect: bool = False,
+    has_side_effect: Any = False,
     **attributes: Any,
 ) -> Any:
     """Attributes are strings, or any nest of integers."""
