@@ -2,6 +2,7 @@
 
 #include <atomic>
 #include <cfenv>
+#include <chrono>
 #include <mutex>
 #include <new>
 #include <thread>
@@ -94,13 +95,58 @@ class Round {
   std::atomic<bool> out_of_memory_{false};
 };
 
+// Where the thread that last had a seat waits a moment for the next round. The pool's threads soon
+// go to sleep, and waking one takes as long as a small layer.
+class alignas(64) Bench {
+ public:
+  // Whether a thread was waiting.
+  bool hand_over(const std::shared_ptr<Round>& round) {
+    if (!moves(kWaiting, kFilling)) return false;
+    round_ = round, state_ = kFull;
+    return true;
+  }
+
+  // Nothing if none comes, or if another thread waits here.
+  std::shared_ptr<Round> wait() {
+    if (!moves(kVacant, kWaiting)) return nullptr;
+    const auto deadline = std::chrono::steady_clock::now() + kPatience;
+    while (state_ != kFull) {
+      if (std::chrono::steady_clock::now() > deadline && moves(kWaiting, kVacant)) return nullptr;
+      std::this_thread::yield();
+    }
+    const auto round = std::move(round_);
+    return state_ = kVacant, round;
+  }
+
+ private:
+  enum State { kVacant, kWaiting, kFilling, kFull };
+  // XLA's own tasks may be held up for this long.
+  static constexpr std::chrono::microseconds kPatience{100};
+
+  bool moves(State from, State to) { return state_.compare_exchange_strong(from, to); }
+
+  std::atomic<State> state_{kVacant};
+  std::shared_ptr<Round> round_;
+};
+
+Bench& bench(Index seat) {
+  constexpr Index kCount = 256;
+  static Bench* const benches = new Bench[kCount];  // threads may wait here as the process ends
+  return benches[seat % kCount];
+}
+
 }  // namespace
 
 void Workers::run_teams(Index jobs, const std::function<void(Queue&)>& member) const {
   const Index seats = std::clamp<Index>(jobs, 1, threads_);
   const auto round = std::make_shared<Round>(jobs, seats, member);
   try {
-    for (Index n = 1; n < seats; ++n) schedule_([round, n] { round->help(n); });
+    for (Index n = 1; n < seats; ++n) {
+      if (bench(n).hand_over(round)) continue;
+      schedule_([round, n] {
+        for (auto next = round; next; next = bench(n).wait()) next->help(n);
+      });
+    }
   } catch (const std::bad_alloc&) {  // those that there are do all jobs
   }
   round->lead();

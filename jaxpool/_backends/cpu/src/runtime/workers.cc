@@ -10,7 +10,7 @@
 namespace jaxpool {
 namespace {
 
-constexpr double kOperationsPerThread = 30000;
+constexpr double kOperationsPerThread = 15000;
 constexpr std::align_val_t kAlignment{64};
 
 #if defined(__SANITIZE_ADDRESS__)  // so that it sees each block's true end
