@@ -22,23 +22,22 @@ class PackedWeights {
   static constexpr Index kResidentFloats = 80 << 10;
 
   PackedWeights(const PhaseGrid& grid, const Weights& w, Columns columns, bool is_reused)
-      : panels(w.to),
-        grid_(grid),
+      : grid_(grid),
         w_(w),
         columns_(columns),
         depth_(grid.steps() * w.from),
         unit_(chunk_unit(w.from)),
         chunks_(std::max<Index>(ceil_div(ceil_div(depth_, unit_), kDepth / unit_), 1)),
-        count_(chunks_ * columns.groups.size() * columns.panels.size()),
-        panel_size_(chunk(0).size() * panel_step(panels[0].size())),
+        count_(chunks_ * columns.count()),
+        panel_size_(chunk(0).size() * panel_step(columns.panel(0).size())),
         are_resident_(is_reused && count_ * panel_size_ <= kResidentFloats),
         memory_(panel_size_ * (are_resident() ? count_ : 1)) {
     if (!are_resident()) return;
     float* to = memory_.data();
     for (Index n = 0; n < chunks_; ++n) {
       for (Index group = columns.groups.begin; group < columns.groups.end; ++group) {
-        for (Index p = columns.panels.begin; p < columns.panels.end; ++p, to += panel_size_)
-          pack(chunk(n), group, panels[p], to);
+        for (Index p = 0; p < columns.panels.count; ++p, to += panel_size_)
+          pack(chunk(n), group, columns.panel(p), to);
       }
     }
   }
@@ -49,22 +48,21 @@ class PackedWeights {
 
   Rhs panel(Index n, Index group, Index p) const {
     if (!are_resident()) {
-      const Range depth = chunk(n), targets = panels[p];
+      const Range depth = chunk(n), targets = columns_.panel(p);
       if (w_.is_forward && targets.size() % kLanes == 0)
         return {memory_.data(), w_.at(0, group, depth.begin, targets.begin), w_.from_step};
       return pack(depth, group, targets, memory_.data()), memory_.data();
     }
     const Index row = n * columns_.groups.size() + group - columns_.groups.begin;
-    return memory_.data() +
-           (row * columns_.panels.size() + p - columns_.panels.begin) * panel_size_;
+    return memory_.data() + (row * columns_.panels.count + p) * panel_size_;
   }
 
   // What is packed next, so that it can be fetched meanwhile.
   Lookahead after(Index n, Index group, Index p) const {
-    if (++p == columns_.panels.end) p = columns_.panels.begin, ++group;
+    if (++p == columns_.panels.count) p = 0, ++group;
     if (group == columns_.groups.end) group = columns_.groups.begin, ++n;
     if (are_resident() || n == chunks_ || depth_ == 0) return {};
-    const Range depth = chunk(n), targets = panels[p];
+    const Range depth = chunk(n), targets = columns_.panel(p);
     const Index step = quotient(depth.begin, w_.from);
     const float* first = w_.at(grid_.tap(step), group, depth.begin - step * w_.from, targets.begin);
     if (w_.to_step == 1) return {first, 0, w_.from_step, depth.size(), targets.size()};
@@ -73,8 +71,6 @@ class PackedWeights {
 
   const Weights& weights() const { return w_; }
   Columns columns() const { return columns_; }
-
-  const PanelSplit panels;
 
  private:
   // Chunks of whole steps make a panel one rectangle of the weights.
@@ -126,8 +122,8 @@ void convolve_targets(const PhaseGrid& grid, Index groups, const PackedWeights& 
       im2col.choose_depth(depth);
       for (Index group = columns.groups.begin; group < columns.groups.end; ++group) {
         const Lhs lhs = im2col.block(from, group, buffer.data());
-        for (Index p = columns.panels.begin; p < columns.panels.end; ++p) {
-          const Range some = packed.panels[p];
+        for (Index p = 0; p < columns.panels.count; ++p) {
+          const Range some = columns.panel(p);
           const Index column = group * w.to + some.begin;
           const Affine* affine = n + 1 == packed.chunks() ? epilogue.affine() : nullptr;
           gemm(lhs, packed.panel(n, group, p),
@@ -137,8 +133,8 @@ void convolve_targets(const PhaseGrid& grid, Index groups, const PackedWeights& 
       }
     }
     if (!epilogue.has_rest()) continue;
-    const Range own{columns.groups.begin * w.to + packed.panels[columns.panels.begin].begin,
-                    (columns.groups.end - 1) * w.to + packed.panels[columns.panels.end - 1].end};
+    const Range own{columns.groups.begin * w.to + columns.own.begin,
+                    (columns.groups.end - 1) * w.to + columns.own.end};
     im2col.for_each_run([&](Range pixels, Index step) { epilogue.run_rest(pixels, own, step); });
   }
   epilogue.finish();
@@ -147,15 +143,16 @@ void convolve_targets(const PhaseGrid& grid, Index groups, const PackedWeights& 
 // Into parts of the targets and shares of the columns, so that the last thread ends soonest.
 std::pair<Index, ColumnShares> divide(const Workers& workers, const PhaseGrid& grid, Index grids,
                                       Index groups, const Weights& w) {
-  const Index panels = PanelSplit(w.to).count, threads = workers.threads();
+  const Index threads = workers.threads();
   const double depth = std::max<Index>(grid.steps(), 1) * w.from;
   // The grids of one part read the same sources, so they follow each other, and parts are short.
   const Index fewest = grids > 1 ? ceil_div(grid.size(), 2 * kLargeBlock) : 1;
   Fastest<std::pair<Index, ColumnShares>> fastest;
-  for (Index wanted = 1; wanted <= std::min(groups * panels, workers.balanced_jobs()); ++wanted) {
-    const ColumnShares shares(groups, panels, wanted);
+  const Index finest = std::min(groups * ceil_div(w.to, kLanes), workers.balanced_jobs());
+  for (Index wanted = 1; wanted <= finest; ++wanted) {
+    const ColumnShares shares(groups, w.to, wanted);
     const Columns most = shares[0];
-    const double vectors = most.vectors(w.to);
+    const double vectors = most.vectors();
     const bool packs_once =
         grid.size() > kLargeBlock && vectors * kLanes * depth <= PackedWeights::kResidentFloats;
     for (Index rounds : {1, 2, 4, 8}) {
@@ -168,7 +165,7 @@ std::pair<Index, ColumnShares> divide(const Workers& workers, const PhaseGrid& g
                               : kinds > 1 ? turns
                                           : 1;
       const double job =
-          rows * depth * (vectors + most.groups.size() * kCopying / kLanes) + kStarting;
+          rows * depth * (most.products() + most.groups.size() * kCopying / kLanes) + kStarting;
       // Grids have unequal numbers of taps, so the last job ends later.
       const double late = grids > 1 && threads > 1;
       fastest.offer({parts, shares}, (workers.turns(parts * kinds) + late) * job +

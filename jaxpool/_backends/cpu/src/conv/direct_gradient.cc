@@ -17,9 +17,8 @@ constexpr Index kSummed = 96, kSummedPanels = 4;
 void correlate(const Convolution& c, const PhaseGrid& grid, Range targets, Range depth,
                Columns columns, const float* input, const float* gradient, float* weights) {
   const Index row = c.groups * c.outputs, blocks = ceil_div(targets.size(), kSummed);
-  const PanelSplit panels(c.outputs);
-  const Index products = columns.groups.size() * columns.panels.size();
-  const Index step = panel_step(panels[0].size()), sums_size = depth.size() * step;
+  const Index products = columns.count(), panels = columns.panels.count;
+  const Index step = panel_step(columns.panel(0).size()), sums_size = depth.size() * step;
   // Rows of the weights are often a power of two apart, and would not stay in cache.
   const Scratch buffer(Im2col::block_size(kSummed, depth.size())), panel(kSummed * step),
       sums(products * sums_size);
@@ -27,8 +26,8 @@ void correlate(const Convolution& c, const PhaseGrid& grid, Range targets, Range
                 /*always_copies=*/c.groups * c.inputs % 128 == 0);
   im2col.choose_depth(depth);
   auto panel_of = [&](Index number) {
-    const Index group = columns.groups.begin + number / columns.panels.size();
-    const Range range = panels[columns.panels.begin + number % columns.panels.size()];
+    const Index group = columns.groups.begin + number / panels;
+    const Range range = columns.panel(number % panels);
     return Range{group * c.outputs + range.begin, group * c.outputs + range.end};
   };
   for (Index block = 0; block < blocks; ++block) {
@@ -38,8 +37,7 @@ void correlate(const Convolution& c, const PhaseGrid& grid, Range targets, Range
     Lhs lhs{};
     for (Index n = 0; n < products; ++n) {
       const Range range = panel_of(n);
-      if (n % columns.panels.size() == 0)
-        lhs = im2col.block(input, range.begin / c.outputs, buffer.data());
+      if (n % panels == 0) lhs = im2col.block(input, range.begin / c.outputs, buffer.data());
       pack_panel(gradient + first * row + range.begin, row, 1, count, range.size(), panel.data());
       gemm({lhs.data, 1, lhs.row_step}, panel.data(), {sums.data() + n * sums_size, step},
            {depth.size(), count, range.size()}, block > 0);
@@ -63,18 +61,18 @@ struct GradientJobs {
 
 GradientJobs divide_gradient(const Workers& workers, const Convolution& c, Index targets,
                              Index depth) {
-  const Index panels = PanelSplit(c.outputs).count, threads = workers.threads();
+  const Index threads = workers.threads();
   const Index fewest = ceil_div(c.groups * panel_step(c.outputs), kSummedPanels * kPanel);
   Fastest<GradientJobs> fastest;
   for (Index wanted = fewest; wanted < fewest + threads; ++wanted) {
-    const ColumnShares shares(c.groups, panels, wanted);
+    const ColumnShares shares(c.groups, c.outputs, wanted);
     const Columns most = shares[0];
-    const double vectors = most.vectors(c.outputs);
+    const double vectors = most.vectors();
     for (Index finer : {1, 2, 4}) {
       const Index chunks = std::min(finer * ceil_div(depth, kDepth), ceil_div(depth, kRowUnit));
       const double rows = share(depth, chunks, 0, kRowUnit).size();
       const double each =
-          rows * (vectors + most.groups.size() * kPacking / kLanes) + vectors * kPacking;
+          rows * (most.products() + most.groups.size() * kPacking / kLanes) + vectors * kPacking;
       for (Index rounds : {1, 2, 4, 8}) {
         const Index kinds = chunks * shares.count();
         const Index parts =

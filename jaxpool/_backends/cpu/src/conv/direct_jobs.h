@@ -8,36 +8,39 @@ namespace jaxpool::direct {
 
 constexpr Index kDepth = 384, kRowUnit = kRegisters == 16 ? 6 : 12;
 
-// In products of vectors: packing a vector, copying one of patches, and starting a job.
-constexpr double kPacking = 12, kCopying = 4, kStarting = 2000;
+// In products of vectors: packing a vector, copying one of patches, starting a job, and loading a
+// factor.
+constexpr double kPacking = 12, kCopying = 4, kStarting = 2000, kLoading = 0.4;
 
-// One group's share of a job's columns.
+// A job's columns: the same ones of each of its groups.
 struct Columns {
-  Range groups, panels;
+  Range groups, own;
+  PanelSplit panels{own.size()};
 
-  // About how many, of a group's `columns`.
-  double vectors(Index columns) const {
-    const Index each = ceil_div(ceil_div(columns, kLanes), PanelSplit(columns).count);
-    return double(groups.size()) * panels.size() * each;
-  }
+  Range panel(Index n) const { return {own.begin + panels[n].begin, own.begin + panels[n].end}; }
+  Index count() const { return groups.size() * panels.count; }
+  Index vectors() const { return groups.size() * ceil_div(own.size(), kLanes); }
+  // What a row costs at each depth. Narrow panels load more for each product.
+  double products() const { return vectors() + kLoading * count(); }
 };
 
-// Cuts groups and panels into at least `wanted` shares, as far as they go.
+// Cuts groups and their vectors of columns into at least `wanted` shares, as far as they go.
 class ColumnShares {
  public:
-  ColumnShares(Index groups, Index panels, Index wanted)
+  ColumnShares(Index groups, Index columns, Index wanted)
       : groups_(groups),
-        panels_(panels),
+        columns_(columns),
         by_group_(std::min(groups, wanted)),
-        by_panel_(std::min(panels, ceil_div(wanted, by_group_))) {}
+        by_column_(std::min(ceil_div(columns, kLanes), ceil_div(wanted, by_group_))) {}
 
-  Index count() const { return by_group_ * by_panel_; }
+  Index count() const { return by_group_ * by_column_; }
   Columns operator[](Index n) const {
-    return {share(groups_, by_group_, n / by_panel_), share(panels_, by_panel_, n % by_panel_)};
+    return {share(groups_, by_group_, n / by_column_),
+            share(columns_, by_column_, n % by_column_, kLanes)};
   }
 
  private:
-  Index groups_, panels_, by_group_, by_panel_;
+  Index groups_, columns_, by_group_, by_column_;
 };
 
 inline Workers sized_for(const Workers& workers, const Convolution& c) {
