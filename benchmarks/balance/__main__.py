@@ -57,7 +57,8 @@ def layers(case: Case, seconds: Any) -> list[Layer]:
     with mock.patch.object(library, "call", wraps=library.call) as spy:
         jax.clear_caches()
         jax_side.compiled(case, Scale(), "ours", jax_side.operands(case, Scale()))
-    calls = {repr(call): call for call in spy.call_args_list}
+    # Those in an arena were first traced without it.
+    calls = {repr(call): call for call in spy.call_args_list if "arena" not in call.kwargs}
     found, random = [], np.random.default_rng(0)
 
     def like(x: Any) -> np.ndarray:
