@@ -110,7 +110,11 @@ JAXPOOL_INLINE void Im2col::for_each_piece(Real&& real, Padding&& padding) const
       for (const Piece* p = merged; p != merged_end; ++p) {
         const Index size = p->channels.size();
         Index from = offset + p->offset, to = row + p->depth;
-        for (Index n = c.count; n > 0; --n, from += pace, to += step) real(from, to, size);
+        auto along = [&]() JAXPOOL_INLINED {
+          for (Index n = c.count; n > 0; --n, from += pace, to += step) real(from, to, size);
+        };
+        // Compiled apart, a stem's short pieces need no loop, and share their mask.
+        size < kLanes ? along() : along();
       }
     } else {
       for (const Piece& p : pieces_) {
@@ -129,13 +133,18 @@ Lhs Im2col::block(const float* sources, Index group, float* buffer) const {
   if (is_pointwise_) {
     return {sources + targets_.begin * source_channels_ + depth_.begin, source_channels_, 1};
   }
+  const Index next_row = grid_.y_.stride * grid_.x_.sources * source_channels_;
   // Each piece overwrites the zeros that filled up the last vector of the one before.
-  for_each_piece([=](Index from, Index to,
-                     Index count) { copy_to_vectors(sources + from, buffer + to, count); },
-                 [=](Index to, Index count) {
-                   for (Index n = 0; n < count; keep_in_register(n += kLanes))
-                     store(buffer + to + n, Floats{});
-                 });
+  for_each_piece(
+      [=](Index from, Index to, Index count) JAXPOOL_INLINED {
+        prefetch(sources, from + next_row);
+        if (count < kLanes) return store(buffer + to, Lanes(count).load(sources + from));
+        copy_to_vectors(sources + from, buffer + to, count);
+      },
+      [=](Index to, Index count) {
+        for (Index n = 0; n < count; keep_in_register(n += kLanes))
+          store(buffer + to + n, Floats{});
+      });
   return {buffer, row_step(depth_.size()), 1};
 }
 

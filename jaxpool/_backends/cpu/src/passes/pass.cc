@@ -187,11 +187,13 @@ void PassJob::interpret_in_place(Index count) {
 
 void PassJob::add_rows(size_t slot, Index row, Index rows, Index step) {
   // A row that this band only partly covers goes on with the partial sums of the row before.
+  // The rows that are stepped over are other phases', which only partly cover them too.
   auto continued = [&]() -> Pass::Partial& {
     if (size_t n = last_rows_[slot]; n < partials_.size()) {
       Pass::Partial& p = partials_[n];
-      if (p.slot == slot && p.first == band_.first && p.offset + Index(p.sums.size()) == row)
-        return p;
+      const Index next = p.offset + Index(p.sums.size()) - 1 + step;
+      if (p.slot == slot && p.first == band_.first && next == row)
+        return p.sums.resize(row - p.offset), p;
     }
     last_rows_[slot] = partials_.size();
     return partials_.emplace_back(Pass::Partial{slot, row, band_.first, {}});
