@@ -28,7 +28,21 @@ def pool(results=1, kind="window_sum", axis=(8, 3, 1, 1, 0, 6)):
     return np.asarray(cpu.call("pool", types, np.ones(8, np.float32), axes=axes, **attributes)[0])
 
 
+def join(pieces=(4, 1, 2), **arena):
+    """Of a 2x4 array. With an `arena`, it is the only call of its chain."""
+    types = [jax.ShapeDtypeStruct((4,), np.float32), jax.ShapeDtypeStruct((1,), np.int32)]
+    x = np.arange(8, dtype=np.float32)
+    return np.asarray(
+        cpu.call("join", types[: 1 + bool(arena)], x, rows=2, pieces=pieces, **arena)[0]
+    )
+
+
+def in_arena(arena=(128, True, True), kept_operands=()):
+    return join(arena=arena, kept_operands=kept_operands, kept_results=())
+
+
 def test_good_calls():
+    assert join().tolist() == in_arena().tolist() == [1, 2, 5, 6]
     assert (convolve() == 12).all()
     assert pool().tolist() == [3] * 6
 
@@ -49,6 +63,14 @@ def test_good_calls():
         (convolve, dict(kind="sum"), "unknown kind"),
         (pool, dict(kind="window_winner"), "wrong number"),
         (pool, dict(results=2, kind="window_winner", axis=(8, 256, 1, 1, 0, 6)), "fit a byte"),
+        (join, dict(pieces=(4, 3, 2)), "outside its array"),
+        (join, dict(pieces=(4, -1, 2)), "outside its array"),
+        (join, dict(pieces=(4, 0, 3)), "size does not match"),
+        (in_arena, dict(arena=(0, True, True)), "at least 1"),
+        (in_arena, dict(arena=(128, False, True)), "wrong type"),
+        (in_arena, dict(kept_operands=(0, 64, 17, 0)), "outside the arena"),
+        (in_arena, dict(kept_operands=(0, -64, 8, 0)), "outside the arena"),
+        (in_arena, dict(kept_operands=(2, 0, 8, 0)), "no such array"),
     ],
 )
 def test_bad_calls(call, changes, message):
