@@ -143,12 +143,24 @@ class _Scheduler:
             self._terms.array(node.outputs[0]),
         )
         self._advance(self._released(node, as_array=True, only=True))
-        if conv and (step := self._grown([], raw, conv.channels)):
+        if conv and (step := self._grown([], raw, conv.channels) or self._head_start(raw, conv)):
             step.conv, step.raw, step.values = conv, raw, {node.outputs[0]: raw}
             self._finish(step)
         else:
             self._steps.append(node)
         self._advance(self._released(node, as_array=True, only=False))
+
+    def _head_start(self, raw: Term, conv: epilogues.Convolution) -> Pass | None:
+        """A result that must wait for another, as a shortcut's does, gets its own norm at once."""
+        term = raw
+        while len(users := [t for t in term.users if t in self._waiting]) == 1:
+            (user,) = users
+            if self._waiting[user] or user in self._roots or self._arrays(user) != [raw]:
+                break
+            term = user
+        if term is raw or not self._values[term] or self._is_read_elsewhere(raw):
+            return None
+        return self._pass([term], conv.channels)
 
     def _cut_short(self, root: Term) -> None:
         """Where no pass suits all its broadcasts, the terms before the first misfit are stored."""
@@ -200,6 +212,9 @@ class _Scheduler:
             visit(root)
         return list(terms), list(leaves)
 
+    def _arrays(self, term: Term) -> list[Term]:
+        return list(filter(self._is_full, self._cone([term])[1]))
+
     def _is_full(self, term: Term) -> bool:
         return term.operation == "array" or term in self._stored
 
@@ -227,7 +242,7 @@ class _Scheduler:
         later = [user for user in term.users if user not in inside]
         if not self._values[term] or not any(self._is_needed(t, None, set()) for t in later):
             return False
-        arrays = list(filter(self._is_full, self._cone([term])[1]))
+        arrays = self._arrays(term)
         freed = (x for x in arrays if not self._is_needed_as_leaf(x, term))
         return len(arrays) >= _MOST_READS or ((len(arrays) > 1 or arrays == [raw]) and any(freed))
 

@@ -126,6 +126,20 @@ def test_transformations_inside_and_outside(transform):
     assert_all_close(transform(jp.accelerate(block))(X, KERNEL), expected)
 
 
+def test_both_sides_of_a_residual_sum_have_their_own_norms():
+    def fn(x, kernel, mean, scale):
+        main, shortcut = ((conv(x, k) - mean) * scale + 1 for k in (kernel, kernel[:1, :1]))
+        return jax.nn.relu(main + shortcut)
+
+    given = X, KERNEL, normal(16), normal(16, 2)
+    assert [each.operations for each in jp.explain(fn, *given).fused] == [
+        ("sub", "mul add"),
+        ("sub", "mul add", "add", "clamp"),
+    ]
+    for each in fn, training(fn):
+        assert_all_close(jp.accelerate(each)(*given), jax.jit(each)(*given))
+
+
 def test_effects_keep_their_order():
     seen = []
 
