@@ -47,7 +47,8 @@ class Region(_Primitive):  # type: ignore[misc]
 
 def _without_unused(*arguments: Any) -> tuple[list[bool], Any]:
     """XLA cannot drop the work for an unused result once that is part of a larger call or chain."""
-    *liveness, equation = arguments
+    *liveness, equation = arguments  # how many come first depends on JAX's version
+    rule: Callable[..., Any] = partial_eval.dce_jaxpr_closed_call_rule
     as_a_call = equation.replace(params={"call_jaxpr": equation.params["jaxpr"]})
-    needed, left = partial_eval.dce_jaxpr_closed_call_rule(*liveness, as_a_call)
+    needed, left = rule(*liveness, as_a_call)
     return needed, left and left.replace(params={"jaxpr": left.params["call_jaxpr"]})
