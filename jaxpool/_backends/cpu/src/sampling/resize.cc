@@ -57,7 +57,7 @@ class Shuffles {
       }
       const Lanes lanes(floats_ - at);
       unroll<Rows>([&](auto m) JAXPOOL_INLINED {
-        prefetch(to, m * to_step + at + ahead);
+        prefetch<1>(to, m * to_step + at + ahead);
         lanes.store(to + m * to_step + at, sums[m]);
       });
     }

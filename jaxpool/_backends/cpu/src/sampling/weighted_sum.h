@@ -19,10 +19,10 @@ JAXPOOL_INLINE void sum_vectors(const Terms& terms, Index fresh, const float* fr
     const Floats weight = splat(terms.weights[n]);
     unroll<Vectors>([&](auto v) JAXPOOL_INLINED { sums[v] += weight * load(source + v * kLanes); });
     if (n + fresh < terms.count) continue;
-    for (Index at = 0; at < Vectors * kLanes; at += kLine) prefetch(source, kAhead + at);
+    for (Index at = 0; at < Vectors * kLanes; at += kLine) prefetch<1>(source, 2 * kAhead + at);
   }
   unroll<Vectors>([&](auto v) JAXPOOL_INLINED {
-    if (v * kLanes % kLine == 0) prefetch(to, kAhead + v * kLanes);
+    if (v * kLanes % kLine == 0) prefetch<1>(to, kAhead + v * kLanes);
     store(to + v * kLanes, sums[v]);
   });
 }

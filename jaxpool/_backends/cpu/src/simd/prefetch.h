@@ -10,9 +10,11 @@ constexpr Index kLine = 16;  // floats
 // At least `floats`. Rows an odd number of cache lines apart do not compete for a set.
 inline Index odd_lines(Index floats) { return (ceil_div(floats, kLine) | 1) * kLine; }
 
-// The address need not lie in any array.
+// Into the cache of that level. The address need not lie in any array.
+template <int Level = 2>
 JAXPOOL_INLINE void prefetch(const float* array, Index offset) {
-  __builtin_prefetch(reinterpret_cast<void*>(uintptr_t(array) + uintptr_t(offset) * 4), 0, 2);
+  __builtin_prefetch(reinterpret_cast<void*>(uintptr_t(array) + uintptr_t(offset) * 4), 0,
+                     4 - Level);
 }
 
 // Rows of a matrix, fetched a few cache lines at each of a known number of turns. In a burst,
