@@ -25,11 +25,11 @@ constexpr double kMostInaccurate = 0.4;
 using TileLists = std::vector<std::vector<Index>>;
 
 // Into blocks of the tiles and shares of the panels, each of which transforms the sources again.
-template <class Taps>
-std::pair<Index, Index> divide(const Workers& workers, const Taps& weights, Index groups,
-                               Index tiles, Index depth) {
-  const Index fewest = ceil_div(tiles, weights.are_kept ? kBlockTiles : kLongBlock);
-  const Index panels = weights.panels.count, each = ceil_div(weights.panels[0].size(), kLanes);
+std::pair<Index, Index> divide(const Workers& workers, const TapSplit& split, Index groups,
+                               Index tiles) {
+  const Index depth = split.depth;
+  const Index fewest = ceil_div(tiles, split.are_kept ? kBlockTiles : kLongBlock);
+  const Index panels = split.panels.count, each = ceil_div(split.panels[0].size(), kLanes);
   Fastest<std::pair<Index, Index>> fastest;
   for (Index blocks = fewest; blocks < fewest + workers.threads(); ++blocks) {
     const double count = share(tiles, blocks, 0, 6).size();
@@ -37,7 +37,7 @@ std::pair<Index, Index> divide(const Workers& workers, const Taps& weights, Inde
       const double vectors = ceil_div(panels, shares) * each;
       const double job =
           count * (kTransform * (depth / kLanes + vectors) + kPoints * depth * vectors) +
-          depth * vectors * (weights.are_kept ? kPoints : kTransform);
+          depth * vectors * (split.are_kept ? kPoints : kTransform);
       fastest.offer({blocks, shares}, workers.turns(blocks * groups * shares) * job);
     }
   }
@@ -51,26 +51,25 @@ bool convolve_tiles(const Workers& workers, const TileGrid& grid, const TileList
   const Index groups = lists.size(), depth = w.from;
   Index most = 1;
   for (const auto& list : lists) most = std::max<Index>(most, list.size());
-  const TransformedTaps<Scheme> weights(workers, w, grid, groups, most);
-  const PanelSplit& panels = weights.panels;
-  const auto division = divide(workers, weights, groups, most, depth);
+  const TapSplit split(workers.threads(), w, groups, most);
+  const PanelSplit& panels = split.panels;
+  const auto division = divide(workers, split, groups, most);
   const Index blocks = division.first, shares = division.second;
   std::atomic<bool> finite{true};
-  workers.run(blocks * groups * shares, [&](Index job) {
+  auto run = [&](Index job, TransformedTaps<Scheme>& weights, EpilogueJob& epilogue) {
     const Index group = job / blocks / shares;
     const Range block = share(lists[group].size(), blocks, job % blocks, 6);
     const Index *const tiles = lists[group].data() + block.begin, count = block.size();
     if (count == 0) return;
     const Range some = share(panels.count, shares, job / blocks % shares);
-    EpilogueJob epilogue(given);
-    const Index chunk_size = Matrices::size_for(count, weights.chunk(0).size());
-    const Scratch source_memory(weights.chunks * chunk_size);
-    const Scratch product_memory(Matrices::size_for(count, kPanel)), buffer(weights.buffer_size());
+    const Index chunk_size = Matrices::size_for(count, split.chunk(0).size());
+    const Scratch source_memory(split.chunks * chunk_size);
+    const Scratch product_memory(Matrices::size_for(count, kPanel));
     auto sources = [&](Index k) {
-      return Matrices(source_memory.data() + k * chunk_size, count, weights.chunk(k).size());
+      return Matrices(source_memory.data() + k * chunk_size, count, split.chunk(k).size());
     };
-    for (Index k = 0; k < weights.chunks; ++k) {
-      const Range channels = weights.chunk(k);
+    for (Index k = 0; k < split.chunks; ++k) {
+      const Range channels = split.chunk(k);
       const Matrices left = sources(k);
       for (Index t = 0; t < count; ++t) {
         transform_square<typename Scheme::Sources>(from + group * depth + channels.begin,
@@ -81,9 +80,9 @@ bool convolve_tiles(const Workers& workers, const TileGrid& grid, const TileList
     for (Index n = some.begin; n < some.end; ++n) {
       const Index width = panels[n].size();
       const Matrices products(product_memory.data(), count, width);
-      for (Index k = 0; k < weights.chunks; ++k) {
-        const Matrices left = sources(k), right = weights.panel(group, n, k, buffer.data());
-        const GemmShape shape{count, weights.chunk(k).size(), width};
+      for (Index k = 0; k < split.chunks; ++k) {
+        const Matrices left = sources(k), right = weights.panel(group, n, k);
+        const GemmShape shape{count, split.chunk(k).size(), width};
         Scheme::for_each_product([&](Index a, Index b, Index c, bool accumulate) {
           gemm({left.point(a), left.row_step, 1}, right.point(b),
                {products.point(c), products.row_step}, shape, accumulate || k > 0);
@@ -102,6 +101,11 @@ bool convolve_tiles(const Workers& workers, const TileGrid& grid, const TileList
     const Range own{first + panels[some.begin].begin, first + panels[some.end - 1].end};
     grid.for_each_run(tiles, count, [&](Range pixels) { epilogue.run_rest(pixels, own); });
     epilogue.finish();
+  };
+  workers.run_teams(blocks * groups * shares, [&](Workers::Queue& queue) {
+    TransformedTaps<Scheme> weights(split, w, grid);
+    EpilogueJob epilogue(given);
+    for (Index job; queue.take(job);) run(job, weights, epilogue);
   });
   return finite;
 }

@@ -9,7 +9,7 @@ namespace jaxpool::winograd {
 
 // Blocks of tiles are longer where each transforms the weights for itself.
 constexpr Index kBlockTiles = 24, kLongBlock = 66;
-constexpr Index kKeptPairs = 1 << 15, kChunk = 64;
+constexpr Index kKeptPairs = 1 << 12, kChunk = 64;
 
 // How a block of tiles is computed: by the transform, or tap by tap.
 struct Transformed {
@@ -42,10 +42,10 @@ struct Untransformed {
   }
 };
 
-// Some rows of one panel of the weights, as `Scheme` multiplies by them, from row `first` of `to`.
+// Some rows of one panel of the weights, as `Scheme` multiplies by them.
 template <class Scheme>
 void transform_taps(const Weights& w, const TileGrid& grid, Index group, Range rows, Range columns,
-                    Matrices to, Index first) {
+                    Matrices to) {
   auto transform_rows = [&](auto&& tap, Index count, Index offset) JAXPOOL_INLINED {
     for (Index row = 0; row < count; ++row) {
       for (Index c = 0; c < to.row_step; c += kLanes) {
@@ -65,7 +65,7 @@ void transform_taps(const Weights& w, const TileGrid& grid, Index group, Range r
       prefetch(from, 4 * w.from_step);
       return Lanes(columns.size() - c).load(from);
     };
-    return transform_rows(tap, rows.size(), first);
+    return transform_rows(tap, rows.size(), 0);
   }
   alignas(64) float taps[3][3][kLanes * kPanel];
   for (Index row = rows.begin; row < rows.end; row += kLanes) {
@@ -74,58 +74,55 @@ void transform_taps(const Weights& w, const TileGrid& grid, Index group, Range r
       w.pack(grid.tap(t / 3, t % 3), group, some, columns, taps[t / 3][t % 3]);
     transform_rows([&](int i, int j, Index n, Index c)
                        JAXPOOL_INLINED { return load(taps[i][j] + n * to.row_step + c); },
-                   some.size(), first + row - rows.begin);
+                   some.size(), row - rows.begin);
   }
 }
 
-// The weights as `Scheme` multiplies by them. Those that are reused and stay in cache are
-// transformed once, and others by each job, a chunk of the depth at a time.
+// Weights that are reused and stay in cache are kept whole. Others are transformed for each block
+// of tiles, a chunk of the depth at a time.
+struct TapSplit {
+  TapSplit(Index threads, const Weights& w, Index groups, Index tiles)
+      : are_kept(tiles > kBlockTiles && w.from * w.to <= kKeptPairs),
+        panels(w.to, are_kept ? 1 : ceil_div(threads, groups * ceil_div(tiles, kLongBlock))),
+        depth(w.from),
+        chunks(are_kept ? 1 : ceil_div(depth, kChunk)) {}
+
+  Range chunk(Index k) const { return share(depth, chunks, k, kLanes); }
+
+  bool are_kept;
+  PanelSplit panels;
+  Index depth, chunks;
+};
+
+// The weights as `Scheme` multiplies by them. Each thread has its own, since transforming them is
+// faster than fetching them from a core that shares no cache with it.
 template <class Scheme>
 class TransformedTaps {
  public:
-  TransformedTaps(const Workers& workers, const Weights& w, const TileGrid& grid, Index groups,
-                  Index tiles)
-      : are_kept(tiles > kBlockTiles && w.from * w.to <= kKeptPairs),
-        panels(w.to,
-               are_kept ? 1 : ceil_div(workers.threads(), groups * ceil_div(tiles, kLongBlock))),
-        chunks(are_kept ? 1 : ceil_div(w.from, kChunk)),
+  TransformedTaps(const TapSplit& split, const Weights& w, const TileGrid& grid)
+      : split_(split),
         w_(w),
         grid_(grid),
-        panel_size_(Matrices::size_for(chunk(0).size(), panels[0].size(), Scheme::kWeightMatrices)),
-        memory_(are_kept * groups * panels.count * panel_size_) {
-    const Index runs = ceil_div(w.from, kLanes);
-    if (!are_kept) return;
-    workers.run_ranges(groups * panels.count * runs, [&](Range jobs) {
-      for (Index job = jobs.begin; job < jobs.end; ++job) {
-        const Index group = job / runs / panels.count, n = job / runs % panels.count;
-        const Range rows = share(w.from, runs, job % runs, kLanes);
-        transform_taps<Scheme>(w, grid, group, rows, panels[n], kept(group, n), rows.begin);
-      }
-    });
-  }
+        panel_size_(Matrices::size_for(split.chunk(0).size(), split.panels[0].size(),
+                                       Scheme::kWeightMatrices)),
+        groups_held_(split.are_kept ? split.panels.count : 1, -1),
+        memory_(groups_held_.size() * panel_size_) {}
 
-  Range chunk(Index k) const { return share(w_.from, chunks, k, kLanes); }
-  Index buffer_size() const { return are_kept ? 0 : panel_size_; }
-
-  Matrices panel(Index group, Index n, Index k, float* buffer) const {
-    if (are_kept) return kept(group, n);
-    const Matrices matrices(buffer, chunk(k).size(), panels[n].size());
-    transform_taps<Scheme>(w_, grid_, group, chunk(k), panels[n], matrices, 0);
+  Matrices panel(Index group, Index n, Index k) {
+    const Range rows = split_.chunk(k), columns = split_.panels[n];
+    const Matrices matrices(memory_.data() + split_.are_kept * n * panel_size_, rows.size(),
+                            columns.size());
+    if (!split_.are_kept || std::exchange(groups_held_[n], group) != group)
+      transform_taps<Scheme>(w_, grid_, group, rows, columns, matrices);
     return matrices;
   }
 
-  const bool are_kept;
-  const PanelSplit panels;
-  const Index chunks;
-
  private:
-  Matrices kept(Index group, Index n) const {
-    return {memory_.data() + (group * panels.count + n) * panel_size_, w_.from, panels[n].size()};
-  }
-
+  const TapSplit& split_;
   const Weights& w_;
   const TileGrid& grid_;
   Index panel_size_;
+  std::vector<Index> groups_held_;
   Scratch memory_;
 };
 
