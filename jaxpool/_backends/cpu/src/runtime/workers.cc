@@ -10,7 +10,7 @@
 namespace jaxpool {
 namespace {
 
-constexpr double kOperationsPerThread = 15000;
+constexpr double kOperationsPerThread = 15000, kOperationsPerJob = 40000;
 constexpr std::align_val_t kAlignment{64};
 
 #if defined(__SANITIZE_ADDRESS__)  // so that it sees each block's true end
@@ -26,7 +26,10 @@ thread_local size_t depth = 0;
 }  // namespace
 
 Workers Workers::sized_for(double operations) const {
-  return {Index(std::min<double>(threads_, operations / kOperationsPerThread)), schedule_};
+  Workers some(Index(std::min<double>(threads_, operations / kOperationsPerThread)), schedule_);
+  some.most_turns_ =
+      Index(std::clamp<double>(operations / some.threads_ / kOperationsPerJob, 1, most_turns_));
+  return some;
 }
 
 void Workers::run(Index jobs, const std::function<void(Index)>& job) const {
@@ -42,8 +45,8 @@ void Workers::run_nested(Index jobs, const std::function<void(const Workers&, In
 }
 
 void Workers::run_ranges(Index total, const std::function<void(Range)>& job) const {
-  const Index jobs = std::min(total, threads_ == 1 ? 1 : 2 * balanced_jobs());
-  run(jobs, [&](Index n) { job(share(total, jobs, n)); });
+  const Index count = std::min(total, jobs(8));
+  run(count, [&](Index n) { job(share(total, count, n)); });
 }
 
 void Scratch::Block::Free::operator()(float* floats) const { operator delete(floats, kAlignment); }

@@ -18,11 +18,11 @@ class Workers {
 
   Index threads() const { return threads_; }
 
-  // Only as many as are worth waking for this many vector operations.
+  // Only as many as are worth waking, and jobs worth starting, for this many vector operations.
   Workers sized_for(double operations) const;
 
   // How many jobs even out the threads' loads.
-  Index balanced_jobs() const { return threads_ == 1 ? 1 : 4 * threads_; }
+  Index balanced_jobs() const { return jobs(4); }
 
   // How long `jobs` equal jobs take, in jobs. A thread may be held up, and shorter ones make up for
   // more of that.
@@ -51,7 +51,11 @@ class Workers {
   void run_ranges(Index total, const std::function<void(Range)>& job) const;
 
  private:
-  Index threads_;
+  Index jobs(Index each) const {
+    return threads_ == 1 ? 1 : std::min(each, most_turns_) * threads_;
+  }
+
+  Index threads_, most_turns_ = INT32_MAX;
   Schedule schedule_;
 };
 
