@@ -138,7 +138,6 @@ Lhs Im2col::block(const float* sources, Index group, float* buffer) const {
   for_each_piece(
       [=](Index from, Index to, Index count) JAXPOOL_INLINED {
         prefetch(sources, from + next_row);
-        if (count < kLanes) return store(buffer + to, Lanes(count).load(sources + from));
         copy_to_vectors(sources + from, buffer + to, count);
       },
       [=](Index to, Index count) {
