@@ -11,10 +11,15 @@ from functools import partial
 from typing import Any, TypeVar
 
 import jax
+import numpy as np
 
 from jaxpool._backends.cpu import library
-from jaxpool._fusion import between, calls, memory
-from jaxpool._fusion.schedule import Step, schedule
+from jaxpool._backends.cuda import launcher
+from jaxpool._fusion import between, calls, memory, on_gpu
+from jaxpool._fusion.cpu_code import CpuCode
+from jaxpool._fusion.cuda_code import CudaCode
+from jaxpool._fusion.schedule import Pass, Step, schedule
+from jaxpool._fusion.terms import Reach, Terms
 from jaxpool._jax import jaxprs, meshes
 from jaxpool._jax.batch_splits import BatchSplit
 from jaxpool._jax.interpreter import Interpreter, enters, in_place_of, rebind
@@ -27,6 +32,9 @@ from jaxpool._rewrite.graph import Graph, Node
 Result = TypeVar("Result")
 
 _CALLS = ("custom_jvp_call", "custom_vjp_call", "closed_call", "core_call", jaxprs.REGION)
+_CPU_REACH = Reach(
+    (np.dtype(bool), np.dtype(np.float32)), range(2048, 2**63), fewest_bytes=4, epilogues=True
+)
 _WORTH_AN_ARENA = 2**23
 """Numbers that windowed operations make. With fewer, `malloc` keeps XLA's temporaries."""
 _OBSERVER: ContextVar[Callable[..., None]] = ContextVar("observer", default=lambda _: None)
@@ -49,18 +57,29 @@ def observing(observer: Callable[[list[Step]], None]) -> Iterator[None]:
 
 
 def _lowered(jaxpr: Any, target: Target, split: BatchSplit | None) -> Callable[..., Any] | None:
-    if target.platforms != ("cpu",) or target.exported or library.kernels().absence:
+    on_cpu = target.platforms == ("cpu",)
+    if target.exported or not (on_cpu or target.platforms == ("cuda",)):
         return None
     graph = Graph(jaxpr, None, _is_inlined)
     avals = [x.aval for node in graph.nodes for x in (*node.inputs, *node.outputs)]
     if (target.partitioned and not split) or not all(is_static(*aval.shape) for aval in avals):
         return None
+    if library.kernels().absence if on_cpu else launcher.absence():
+        return None
     between.share_winners(graph)
-    steps = schedule(graph, split)
+    left = set() if on_cpu else on_gpu.left_to_xla(Terms(graph, on_gpu.REACH, split, ()))
+    steps = schedule(graph, _CPU_REACH if on_cpu else on_gpu.REACH, split, left)
     _OBSERVER.get()(steps)
-    if split or any(map(meshes.is_on_a_mesh, avals)):
-        return partial(calls.run, graph, steps, split, lambda n, arrays: rebind(n.equation, arrays))
-    run = partial(calls.run, graph, steps, None, partial(between.bind, target=target))
+    code, shards = CpuCode if on_cpu else CudaCode, split.shards if split else 1
+    codes = {step: code(step, shards) for step in steps if isinstance(step, Pass)}
+    if not on_cpu:
+        if not codes:
+            return None
+        launcher.prepare(code.kernel for code in codes.values())
+    run = partial(calls.run, graph, steps, codes, split)
+    if not on_cpu or split or any(map(meshes.is_on_a_mesh, avals)):
+        return partial(run, lambda node, arrays: rebind(node.equation, arrays))
+    run = partial(run, partial(between.bind, target=target))
     made = sum(node.aval.size for node in graph.nodes if kind_of(node.equation))
     return partial(memory.with_arena, run) if made >= _WORTH_AN_ARENA else run
 

@@ -1,27 +1,28 @@
 """Tracing a region's steps: nodes as they are, and passes as calls of the kernels."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from functools import partial
-from typing import Any
+from typing import Any, TypeAlias
 
 import jax.numpy as jnp
-import numpy as np
 from jax import Array, lax
 
-from jaxpool._backends.cpu import passes
-from jaxpool._fusion.code import Code
+from jaxpool._fusion.cpu_code import CpuCode
+from jaxpool._fusion.cuda_code import CudaCode
 from jaxpool._fusion.schedule import Pass, Step
 from jaxpool._fusion.terms import Term
 from jaxpool._jax import meshes
 from jaxpool._jax.batch_splits import BatchSplit
 from jaxpool._jax.interpreter import in_place_of
-from jaxpool._plan.passes import Extent
 from jaxpool._rewrite.graph import Graph, Value
+
+Code: TypeAlias = CpuCode | CudaCode
 
 
 def run(
     graph: Graph,
     steps: Sequence[Step],
+    codes: Mapping[Pass, Code],
     split: BatchSplit | None,
     bind: Callable[..., Any],
     *given: Array,
@@ -34,9 +35,12 @@ def run(
 
     for step in steps:
         if isinstance(step, Pass):
-            code = Code(step)
+            code = codes[step]
             inputs = step.conv.node.inputs if step.conv else []
-            inputs = [*inputs, *(leaf.source or stored[leaf] for leaf in code.operands)]
+            inputs = [
+                *inputs,
+                *(code.sources.get(t) or t.source or stored[t] for t in code.operands),
+            ]
             outputs = {x: term for x, term in step.values.items() if term in code.results}
             stored |= {term: x for x, term in outputs.items()}
             compute = partial(_run_pass, step, code, outputs, split)
@@ -58,22 +62,18 @@ def _in_place_of(node: Any) -> Any:
 def _run_pass(
     step: Pass, code: Code, outputs: dict[Value, Term], split: BatchSplit | None, *given: Any
 ) -> list[Array]:
-    extent, conv, operands = step.extent, step.conv, list[Array]()
-    arrays = [lax.convert_element_type(x, np.float32) for x in given]
+    conv, operands, arrays = step.conv, list[Array](), list(map(jnp.asarray, given))
     if conv:
         data, kernel, *arrays = arrays
         order = [position + kernel.ndim for position in conv.problem.given.kernel_positions]
         operands += data, kernel.transpose(order)
-    operands += (_operand(leaf, extent, x) for leaf, x in zip(code.operands, arrays, strict=True))
-    extent = extent._replace(blocks=extent.blocks // split.shards) if split else extent
-
-    def call(*operands: Array) -> Sequence[Array]:
-        return passes.run(code.program, extent, operands, conv and conv[1:])
-
+    operands += (
+        _operand(leaf, step, code, x) for leaf, x in zip(code.operands, arrays, strict=True)
+    )
     is_split = [x.ndim > 0 and not (conv and n == 1) for n, x in enumerate(operands)]
-    results = split.on_shards(call, operands, is_split) if split else call(*operands)
+    results = split.on_shards(code.run, operands, is_split) if split else code.run(*operands)
     flat = {
-        term: _finished(term, step.extent, x) if term.operation == "sum" else x
+        term: _finished(term, step, x) if term.operation == "sum" else x
         for term, x in zip(code.results, results, strict=True)
     }
     return [
@@ -82,14 +82,12 @@ def _run_pass(
     ]
 
 
-def _operand(leaf: Term, extent: Extent, x: Array) -> Array:
+def _operand(leaf: Term, step: Pass, code: Code, x: Array) -> Array:
+    x = lax.convert_element_type(x, leaf.dtype)
     if x.size == 1:
         return _reshaped(x, ())
-    if (
-        leaf.operation == "spread"
-        and (placed := extent.place(leaf.runs))
-        and placed.own != placed.expanded
-    ):
+    if leaf.operation == "spread" and not code.broadcasts:
+        placed = step.placement(leaf)
         x = jnp.broadcast_to(_reshaped(x, placed.own), placed.expanded)
     return _reshaped(x, None)
 
@@ -98,9 +96,8 @@ def _reshaped(x: Array, shape: Any) -> Array:
     return lax.reshape(x, (x.size,) if shape is None else shape)
 
 
-def _finished(term: Term, extent: Extent, sums: Array) -> Array:
-    placed = extent.place(term.runs)
-    assert placed is not None
+def _finished(term: Term, step: Pass, sums: Array) -> Array:
+    placed = step.placement(term)
     left = [n for n, size in enumerate(placed.own) if size == 1]
     total = lax.reshape(sums, placed.expanded).sum(left) if left else sums
     return -total if term.number < 0 else total

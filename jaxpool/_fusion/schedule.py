@@ -6,9 +6,9 @@ from dataclasses import dataclass, field
 from typing import Any, TypeAlias
 
 from jaxpool._fusion import epilogues
-from jaxpool._fusion.terms import Term, Terms
+from jaxpool._fusion.terms import Reach, Term, Terms
 from jaxpool._jax.batch_splits import BatchSplit
-from jaxpool._plan.passes import Extent, best_extent
+from jaxpool._plan.passes import Extent, Placement, best_extent
 from jaxpool._rewrite.graph import Graph, Node, Value
 
 _MOST_DEPTH, _MOST_TERMS, _MOST_READS = 100, 200, 4
@@ -35,18 +35,24 @@ class Pass:
         """Whose place it takes in profiles."""
         return next(iter(self.values)).producer
 
+    def placement(self, small: Term) -> Placement:
+        placed = self.extent.place(small.runs)
+        assert placed is not None
+        return placed
+
 
 Step: TypeAlias = Node | Pass
 
 
-def schedule(graph: Graph, split: BatchSplit | None) -> list[Step]:
+def schedule(
+    graph: Graph, reach: Reach, split: BatchSplit | None, refused: set[Value]
+) -> list[Step]:
     """A term that suits no pass, for the way in which it broadcasts, goes back to being a node."""
-    refused = set[Value]()
     while True:
         try:
-            return _Scheduler(graph, Terms(graph, split, refused)).steps()
+            return _Scheduler(graph, Terms(graph, reach, split, refused)).steps()
         except _Unfit as unfit:
-            refused |= unfit.args[0]
+            refused = refused | unfit.args[0]
 
 
 class _Unfit(Exception):
@@ -110,7 +116,7 @@ class _Scheduler:
                 if task in self._roots:
                     self._ready[task] = None
                 tasks += self._released(task, as_array=False)
-            elif epilogues.may_have_one(task):
+            elif self._terms.reach.epilogues and epilogues.may_have_one(task):
                 self._ready[task] = None
             else:
                 self._steps.append(task)
@@ -244,7 +250,13 @@ class _Scheduler:
             return False
         arrays = self._arrays(term)
         freed = (x for x in arrays if not self._is_needed_as_leaf(x, term))
-        return len(arrays) >= _MOST_READS or ((len(arrays) > 1 or arrays == [raw]) and any(freed))
+        if self._bytes(term) > max(map(self._bytes, arrays), default=0):
+            return False
+        reads = sum(map(self._bytes, arrays)) / self._bytes(term)
+        return reads >= _MOST_READS or ((reads > 1 or arrays == [raw]) and any(freed))
+
+    def _bytes(self, term: Term) -> int:
+        return max(int(term.dtype.itemsize), self._terms.reach.fewest_bytes)
 
     def _is_needed(self, term: Term, besides: Term | None, seen: set[Term]) -> bool:
         """Whether a later pass computes it, other than for `besides`."""

@@ -2,7 +2,7 @@
 
 from collections.abc import Collection, Iterator
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -13,7 +13,6 @@ from jaxpool._plan.kinds import Kind
 from jaxpool._plan.passes import Runs, best_extent, runs_of
 from jaxpool._rewrite.graph import Graph, Node, Value
 
-_FEWEST_ELEMENTS = 2048
 _UNARY = ("neg", "abs", "sqrt", "exp", "expm1", "log", "log1p", "tanh", "logistic", "erf", "erfc")
 _BINARY = ("add", "sub", "mul", "div", "max", "min", "lt", "le", "gt", "ge", "eq", "ne")
 _OPERATIONS = {name: name for name in (*_UNARY, *_BINARY)}
@@ -22,7 +21,21 @@ _ON_TRUTH = {"and": "mul", "or": "max", "xor": "ne"}
 _KEEPING_ORDER = {"reshape", "squeeze", "expand_dims", "copy", "copy_p", "stop_gradient", "name"}
 _KEEPING_ORDER |= {"convert_element_type", "broadcast_in_dim", "reshard", *meshes.VARYING}
 _SMALL = ("constant", "spread")
+_EXACT = {"neg", "abs", "max", "min", "clamp", "select", "within"}
 _HIGHEST_POWER = 8
+_FLOAT32 = np.dtype(np.float32)
+
+
+class Reach(NamedTuple):
+    """What a platform's passes take: arrays of `dtypes`, around images of `sizes`.
+
+    They store a number in at least `fewest_bytes`.
+    """
+
+    dtypes: tuple[Any, ...]
+    sizes: range
+    fewest_bytes: int
+    epilogues: bool
 
 
 @dataclass(eq=False)
@@ -33,6 +46,8 @@ class Term:
     - "array": all of the `source`.
     - "spread": the `source`, broadcast along the `runs` in which it does not vary.
     - "sum": the adjoint of that, of its one argument, times the `number`.
+
+    All are computed in float32, and `dtype` is the narrowest type known to hold them exactly.
     """
 
     operation: str
@@ -43,22 +58,38 @@ class Term:
     runs: Runs = ()
     users: list["Term"] = field(default_factory=list)
     depth: int = 0
+    dtype: Any = _FLOAT32
 
 
 class Terms:
     """`of` has the term of each value that passes compute, which then needs no node."""
 
-    def __init__(self, graph: Graph, split: BatchSplit | None, refused: Collection[Value]) -> None:
-        self.of = dict[Value, Term]()
+    def __init__(
+        self, graph: Graph, reach: Reach, split: BatchSplit | None, refused: Collection[Value]
+    ) -> None:
+        self.of, self.reach = dict[Value, Term](), reach
         self._known, self.shards = dict[Any, Term](), split.shards if split else 1
-        self._sizes = {x.size for x in _data(graph) if not split or split.holds(x)}
+        images = (x for x in _images(graph) if not split or split.holds(x))
+        self._sizes = {x.size for x in images if x.size in reach.sizes}
         for node in graph.nodes:
-            is_taken = len(node.outputs) == 1 and all(map(_is_taken, (*node.inputs, *node.outputs)))
-            if is_taken and node.outputs[0] not in refused and (term := self._read(node)):
-                self.of[node.outputs[0]] = term
+            if len(node.outputs) != 1 or node.outputs[0] in refused:
+                continue
+            if all(map(self._takes, (*node.inputs, *node.outputs))) and (term := self._read(node)):
+                self.of[node.outputs[0]] = self._as(term, node.aval.dtype)
 
     def array(self, value: Value) -> Term:
-        return self._term("array", size=value.aval.size, source=value)
+        return self._term("array", size=value.aval.size, source=value, dtype=value.aval.dtype)
+
+    def _takes(self, value: Value) -> bool:
+        return hasattr(value.aval, "dtype") and value.aval.dtype in self.reach.dtypes
+
+    def _as(self, term: Term, dtype: Any) -> Term:
+        """Rounded where JAX rounds, so that it is the same whether stored or computed again."""
+        if dtype.itemsize == 2 and term.operation not in (*_EXACT, "sum", f"to {dtype.name}"):
+            term = self._term(f"to {dtype.name}", term)
+        if term.operation != "sum" and dtype.itemsize < term.dtype.itemsize:
+            term.dtype = dtype
+        return term
 
     def _term(self, operation: str, *arguments: Term, **fields: Any) -> Term:
         """Equal terms are one."""
@@ -83,7 +114,7 @@ class Terms:
         while node := value.producer:
             if value in self.of and value.aval.size == size and self.of[value].operation != "sum":
                 return self.of[value]
-            if _keeps_order(node):
+            if _keeps_order(node) and self._takes(node.inputs[0]):
                 value = node.inputs[0]
             elif node.name != "broadcast_in_dim" or not _is_in_order(node):
                 break
@@ -101,7 +132,7 @@ class Terms:
             return self._constant(np.ravel(value.literal)[0])
         if value.aval.size == size:
             return self.array(value)
-        return self._term("spread", size=size, source=value, runs=runs)
+        return self._term("spread", size=size, source=value, runs=runs, dtype=value.aval.dtype)
 
     def _read(self, node: Node) -> Term | None:
         name = "exp_neg_sq" if jaxprs.is_exp_neg_sq(node.equation) else node.name
@@ -111,6 +142,9 @@ class Terms:
         if _keeps_order(node):
             # A mask that a node reads reaches it as one, so that a product with it still selects.
             return self.of.get(x) if x.aval.dtype == node.aval.dtype else None
+        if name == "convert_element_type" and node.aval.dtype.itemsize == 2:
+            wide = self._operand(x, x.aval.shape)
+            return self._term(f"to {node.aval.dtype.name}", wide) if wide.size else None
         if name == "reduce_sum":
             return self._sum(x, node.params["axes"])
         if kind_of(node.equation) is Kind.COLLAPSE:
@@ -208,15 +242,11 @@ _SPELLED: dict[str, Any] = {
 }
 
 
-def _data(graph: Graph) -> Iterator[Any]:
+def _images(graph: Graph) -> Iterator[Any]:
     """The types of images. Work on weights is left to XLA, which can do it in place."""
     for node in graph.nodes:
         if (kind := kind_of(node.equation)) and kind is not Kind.KERNEL_GRADIENT:
-            yield from (x for x in (node.inputs[0].aval, node.aval) if x.size >= _FEWEST_ELEMENTS)
-
-
-def _is_taken(value: Value) -> bool:
-    return getattr(value.aval, "dtype", None) in (np.float32, np.bool_)
+            yield from (node.inputs[0].aval, node.aval)
 
 
 def _is_a_mask(value: Value, size: int) -> bool:
@@ -235,9 +265,9 @@ def _is_in_order(node: Node) -> bool:
 
 
 def _keeps_order(node: Node) -> bool:
-    if node.name not in _KEEPING_ORDER or len(node.inputs) != 1 or not _is_taken(node.inputs[0]):
+    if node.name not in _KEEPING_ORDER or len(node.inputs) != 1:
         return False
     x = node.inputs[0].aval
     reorders = node.name == "reshape" and node.params.get("dimensions") is not None
-    tests = node.aval.dtype == np.bool_ and x.dtype != np.bool_
-    return x.size == node.aval.size and _is_in_order(node) and not reorders and not tests
+    rounds = x.dtype not in (node.aval.dtype, np.bool_) and node.aval.dtype != np.float32
+    return x.size == node.aval.size and _is_in_order(node) and not reorders and not rounds

@@ -54,6 +54,7 @@ def allow_cuda_kernels(patch, however_slow=False):
     patch.setattr(cuda, "absence", lambda: "")
     if not machine.gpus():
         patch.setattr(machine, "toolchain", lambda: None)
+        patch.setattr(cuda, "prepare", lambda _: None)
     of_speed = (*pooling.OF_SPEED, *convolution.OF_SPEED, *resizing.OF_SPEED) * however_slow
     for method in (*pooling.METHODS, convolution.METHOD, resizing.METHOD):
         patch.setattr(method, "needs", tuple(n for n in method.needs if n not in of_speed))

@@ -2,7 +2,9 @@
 
 import functools
 import hashlib
-from collections.abc import Sequence
+import itertools
+from collections.abc import Iterable, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -75,7 +77,13 @@ def call(kernel: Kernel, results: Sequence[Any], *arrays: Array) -> Sequence[Arr
     return outputs
 
 
-@functools.lru_cache(maxsize=512)
+def prepare(kernels: Iterable[Kernel]) -> None:
+    """Compiles them side by side."""
+    with ThreadPoolExecutor() as pool:
+        list(pool.map(compiled, set(kernels), itertools.repeat(machine.toolchain())))
+
+
+@functools.lru_cache(maxsize=2048)
 def compiled(kernel: Kernel, toolchain: machine.Toolchain) -> tuple[str, bytes]:
     """The entry point's name, which profiles show, and its image."""
     compiler, architecture = toolchain

@@ -14,7 +14,7 @@ from jaxpool._jax import custom_calls
 TARGET = "jaxpool_launch"
 LAUNCHER = Path(__file__).with_name("libjaxpool.launcher.so")
 _OLDEST = 80
-_H100_MULTIPROCESSORS = 132
+_H100, _H100_MULTIPROCESSORS = 90, 132
 
 
 class Toolchain(NamedTuple):
@@ -28,6 +28,11 @@ def gpus() -> list[Any]:
 
 def multiprocessors() -> int:
     return min((gpu.core_count for gpu in gpus()), default=_H100_MULTIPROCESSORS)
+
+
+def capability() -> int:
+    """Of the oldest GPU, such as 80."""
+    return min((int(gpu.compute_capability.replace(".", "")) for gpu in gpus()), default=_H100)
 
 
 @functools.cache

@@ -3,8 +3,6 @@
 Whole numbers make ties, and sums that every type holds exactly.
 """
 
-import platform
-import shutil
 from functools import partial
 
 import jax
@@ -13,29 +11,12 @@ import numpy as np
 import pytest
 
 import jaxpool as jp
-from jaxpool._backends.cuda import launcher as cuda
-from jaxpool._backends.cuda import machine, sliding
 from tests.conformance.comparisons import ConvolutionCase
 from tests.support import reference, reference_sampling
 from tests.support.arrays import assert_close, assert_equal, normal, sprinkled, whole
-from tests.support.variants import lowering_of
 
-_EMULATES = not machine.gpus() and platform.system() == "Linux" and shutil.which("g++")
-pytestmark = [
-    pytest.mark.slow,
-    pytest.mark.skipif(bool(cuda.absence()) and not _EMULATES, reason="no GPU, and no emulation"),
-]
+pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("launched")]
 F32, BF16, F16 = np.float32, jnp.bfloat16, np.float16
-
-
-@pytest.fixture(autouse=True)
-def launched(monkeypatch):
-    """The names of the kernels that the test has lowered. Strips are as long as on large arrays."""
-    monkeypatch.setattr(sliding, "_ENOUGH_THREADS", 0)
-    with lowering_of("cuda-kernels"), pytest.MonkeyPatch.context() as patch:
-        names, call = [], cuda.call
-        patch.setattr(cuda, "call", lambda k, *rest: names.append(k.name) or call(k, *rest))
-        yield names
 
 
 def with_gradient(fn):

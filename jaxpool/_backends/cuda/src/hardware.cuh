@@ -81,6 +81,12 @@ inline float reciprocal(float value) {
   return value;
 }
 
+// Within two units in the last place, as XLA's is.
+inline float quotient(float a, float b) {
+  asm("div.full.f32 %0, %0, %1;" : "+f"(a) : "f"(b));
+  return a;
+}
+
 // Keeps a value in a register, where the compiler would work it out again at each use.
 inline float pinned(float value) {
   asm volatile("" : "+f"(value));

@@ -16,9 +16,12 @@ struct Index {
 };
 extern Index blockIdx, threadIdx;
 void __syncthreads();
+float __shfl_xor_sync(unsigned, float value, int apart);
 
 inline float __uint_as_float(Word word) { return __builtin_bit_cast(float, word); }
 inline Word __float_as_uint(float value) { return __builtin_bit_cast(Word, value); }
+inline float __fmul_rn(float a, float b) { return a * b; }
+inline float quotient(float a, float b) { return a / b; }
 inline float pinned(float value) { return value; }
 inline float reciprocal(float value) { return 1 / value; }
 

@@ -2,24 +2,27 @@
 // written back. A block's threads are coroutines that take turns from one barrier to the next.
 #include <ucontext.h>
 
+#include <array>
 #include <cstdio>
 #include <cstdlib>
+#include <tuple>
 
 #include "hardware.cuh"
 
-extern "C" void entry(void*, void*, void*);
+// It takes as many of the arrays as it needs.
+extern "C" void entry(...);
 Index blockIdx, threadIdx;
 
 namespace {
 
-constexpr int kStackBytes = 1 << 18, kMostThreads = 1024;
+constexpr int kStackBytes = 1 << 18, kMostThreads = 1024, kMostArrays = 64;
 char stacks[kMostThreads][kStackBytes];
 ucontext_t scheduler, threads[kMostThreads];
-void* arrays[3];
+std::array<void*, kMostArrays> arrays;
 unsigned finished;
 
 void run_thread() {
-  entry(arrays[0], arrays[1], arrays[2]);
+  std::apply(entry, arrays);
   ++finished;
 }
 
@@ -56,9 +59,19 @@ void run_block(unsigned count) {
 
 void __syncthreads() { pass(threads[threadIdx.x], scheduler); }
 
+// All threads of a block take part.
+float __shfl_xor_sync(unsigned, float value, int apart) {
+  static float values[kMostThreads];
+  values[threadIdx.x] = value;
+  __syncthreads();
+  value = values[threadIdx.x ^ apart];
+  __syncthreads();
+  return value;
+}
+
 int main(int count, char** arguments) {
-  std::FILE* files[3];
-  std::size_t sizes[3];
+  std::FILE* files[kMostArrays];
+  std::size_t sizes[kMostArrays];
   for (int n = 0; n < count - 3; ++n) {
     files[n] = std::fopen(arguments[n + 3], "r+b");
     std::fseek(files[n], 0, SEEK_END);

@@ -2,10 +2,12 @@
 
 from collections import Counter
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
+from jax import Array
 
-from jaxpool._backends.cpu.passes import Program
+from jaxpool._backends.cpu import passes
 from jaxpool._fusion.schedule import Pass
 from jaxpool._fusion.terms import Term
 from jaxpool._plan.passes import Role
@@ -13,16 +15,20 @@ from jaxpool._plan.passes import Role
 _MIRRORED = {"sub": "sub from", "div": "div into", "lt": "gt", "le": "ge", "gt": "lt", "ge": "le"}
 
 
-class Code:
+class CpuCode:
     """`operands` are the leaves that the `program` takes, and `results` the terms that it gives.
 
     An epilogue's operands follow the convolution's two, and its first result is the convolution's.
     """
 
-    def __init__(self, step: Pass) -> None:
-        self.program, self.operands = Program(), list[Term]()
+    broadcasts = False
+
+    def __init__(self, step: Pass, shards: int) -> None:
+        self.program, self.operands = passes.Program(), list[Term]()
+        self._extent = step.extent._replace(blocks=step.extent.blocks // shards)
         self.results = [step.raw] if step.raw else []
         self._step, self._slots = step, dict[Term, int]()
+        self.sources = dict[Term, Any]()
         self._held: Term | None = None
         self._uses = Counter([*step.results, *(a for t in step.terms for a in t.arguments)])
         for leaf in step.leaves:
@@ -42,6 +48,10 @@ class Code:
             if name != "store" or used[0] in read or slots[used[0]][0] is not Role.TEMPORARY
         )
 
+    def run(self, *operands: Array) -> Sequence[Array]:
+        conv, floats = self._step.conv, [x.astype(np.float32) for x in operands]
+        return passes.run(self.program, self._extent, floats, conv and conv[1:])
+
     def _slot(self, role: Role, number: int = 0) -> int:
         self.program.slots.append((role, number))
         return len(self.program.slots) - 1
@@ -57,16 +67,12 @@ class Code:
             return Role.FULL, number
         if leaf.source.aval.size == 1:
             return Role.SCALAR, number
-        return Role.PER_ROW if self._is_per_row(leaf) else Role.PER_COLUMN, number
-
-    def _is_per_row(self, term: Term) -> bool:
-        placed = self._step.extent.place(term.runs)
-        return placed is not None and placed.per_row
+        return Role.PER_ROW if self._step.placement(leaf).per_row else Role.PER_COLUMN, number
 
     def _give(self, term: Term, overwritten: Term | None) -> None:
         is_sum, role = term.operation == "sum", Role.STORED
         if is_sum:
-            role = Role.ROW_SUM if self._is_per_row(term) else Role.COLUMN_SUM
+            role = Role.ROW_SUM if self._step.placement(term).per_row else Role.COLUMN_SUM
         value, operation, factors = term.arguments[0] if is_sum else term, "store", []
         if role is Role.COLUMN_SUM:
             operation = "accumulate"

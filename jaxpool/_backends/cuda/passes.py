@@ -1,0 +1,194 @@
+"""Fused passes, each as a CUDA kernel that is written for it."""
+
+import math
+from collections import Counter
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+import jax
+import numpy as np
+from jax import Array
+
+from jaxpool._backends.cuda import launcher, machine
+from jaxpool._plan.passes import Extent, Placement, Role
+from jaxpool._plan.sizes import ceil_div
+
+_WARP, _VECTOR_BYTES = 32, 16
+TUNE = dict(
+    threads=256,
+    across=16,
+    wide=6,
+    loads=128,
+    waves=1,
+    free_waves=1,
+    backward=1,
+    registers=128,
+    spare=28,
+    unroll=8,
+)
+
+
+class Stretch(NamedTuple):
+    """Of every `pitch` numbers, the `length` from `start` on."""
+
+    start: int = 0
+    length: int = _VECTOR_BYTES
+    pitch: int = _VECTOR_BYTES
+
+
+class Operand(NamedTuple):
+    """A small one is `placed`, and of a full one a pass may take a `stretch`."""
+
+    role: Role
+    dtype: Any
+    placed: Placement | None = None
+    stretch: Stretch = Stretch()
+
+
+class Result(NamedTuple):
+    role: Role
+    dtype: Any
+    term: int
+
+
+@dataclass
+class Program:
+    """Terms are numbered from the operands on. Each is a constant, or an operation on others."""
+
+    operands: list[Operand] = field(default_factory=list)
+    terms: list[float | tuple[str, list[int]]] = field(default_factory=list)
+    results: list[Result] = field(default_factory=list)
+
+    def giving(self, role: Role) -> list[Result]:
+        return [result for result in self.results if result.role is role]
+
+
+class Tiling(NamedTuple):
+    """In the words of pass.cu."""
+
+    lanes: int
+    across: int
+    down: int
+    unroll: int
+    parts: int
+    tiles: int
+    resident: int
+
+
+def run(program: Program, extent: Extent, operands: Sequence[Array]) -> list[Array]:
+    """The results, flat."""
+    (blocks, rows, columns), tiling = extent, _tiling(program, extent)
+    types = [
+        jax.ShapeDtypeStruct((math.prod(extent),), r.dtype) for r in program.giving(Role.STORED)
+    ]
+    shapes = {
+        Role.COLUMN_SUM: (tiling.parts, len(program.giving(Role.COLUMN_SUM)), blocks * columns),
+        Role.ROW_SUM: (tiling.tiles, len(program.giving(Role.ROW_SUM)), blocks * rows),
+    }
+    # A kind of sums is one array, which XLA then finishes in one launch.
+    sums = {role: jax.ShapeDtypeStruct(s, np.float32) for role, s in shapes.items() if s[1]}
+    given = launcher.call(kernel(program, extent), [*types, *sums.values()], *operands)
+    made = {role: iter(x.sum(0)) for role, x in zip(sums, given[len(types) :])}
+    made[Role.STORED] = iter(given)
+    return [next(made[result.role]) for result in program.results]
+
+
+def _tiling(program: Program, extent: Extent) -> Tiling:
+    """One wave of threads, each with enough loads under way to keep the memory busy."""
+    count = Counter(each.role for each in (*program.operands, *program.results))
+    full = [x.dtype.itemsize for x in program.operands if x.role is Role.FULL]
+    held = count[Role.PER_COLUMN] + count[Role.COLUMN_SUM]
+    lanes = _VECTOR_BYTES // max(min(full, default=2), 2)
+    lanes = math.gcd(lanes, extent.columns, *(n for x in program.operands for n in x.stretch))
+    while lanes > 1 and lanes * held > 8 * TUNE["wide"]:
+        lanes //= 2
+    vectors, threads = extent.columns // lanes, TUNE["threads"]
+    if count[Role.ROW_SUM]:
+        across = min((32, 16, 8), key=lambda n: -vectors % n) if vectors > 4 else 4
+    else:
+        widest = max(TUNE["across"] if count[Role.COLUMN_SUM] else threads, threads // extent.rows)
+        across = ceil_div(vectors, ceil_div(vectors, widest))
+        across = max(
+            (n for n in range(across, widest * 2) if vectors % n == 0 and n <= threads),
+            key=lambda n: -n,
+            default=across,
+        )
+    down, tiles = threads // across, ceil_div(vectors, across)
+    loaded = max(lanes * sum(full), 1)
+    unroll = max(min(TUNE["loads"] // loaded, TUNE["unroll"], ceil_div(extent.rows, down)), 1)
+    registers = TUNE["spare"] + lanes * held + unroll * loaded // 4 + len(program.terms) // 2
+    resident = max(min(65536 // (threads * min(registers, TUNE["registers"])), 1024 // threads), 1)
+    waves = TUNE["waves" if count[Role.COLUMN_SUM] else "free_waves"]
+    most = max(machine.multiprocessors() * resident * waves // (extent.blocks * tiles), 1)
+    sweeps = ceil_div(extent.rows, down * unroll)
+    parts = ceil_div(sweeps, ceil_div(sweeps, most))
+    return Tiling(lanes, across, down, unroll, parts, tiles, resident)
+
+
+def kernel(program: Program, extent: Extent) -> launcher.Kernel:
+    tiling, stored = _tiling(program, extent), program.giving(Role.STORED)
+    sums = {"column": program.giving(Role.COLUMN_SUM), "row": program.giving(Role.ROW_SUM)}
+    numbers = dict(zip(("Blocks", "Rows", "Columns"), extent))
+    numbers |= dict(Lanes=tiling.lanes, Across=tiling.across, Unroll=tiling.unroll)
+    numbers |= dict(Parts=tiling.parts, ColumnSums=len(sums["column"]), RowSums=len(sums["row"]))
+    # Sums come after the array is written and before it is read again. Going backward, they find
+    # its end in the cache, and leave its start there.
+    numbers |= dict(Backward=int(any(sums.values()) and TUNE["backward"]))
+    parameters = [
+        *(f"const void* __restrict__ t{n}_array" for n in range(len(program.operands))),
+        *(f"void* __restrict__ y{n}_array" for n in range(len(stored))),
+        *(f"float* __restrict__ {name}_sums" for name, some in sums.items() if some),
+    ]
+    lists = {role.name: list[Any]() for role in (Role.FULL, Role.PER_COLUMN, Role.PER_ROW)}
+    for n, x in enumerate(program.operands):
+        run = [_run(x.placed, tiling.lanes)] if x.placed and x.role is Role.PER_COLUMN else []
+        place = _place(x.placed) if x.placed else _place_in(*x.stretch)
+        lists[x.role.name].append((f"t{n}", _type(x.dtype), *run, place))
+    lists["STORED"] = [(f"y{n}", _type(r.dtype), f"t{r.term}") for n, r in enumerate(stored)]
+    for name, some in sums.items():
+        lists[f"{name.upper()}_SUMS"] = [(n, f"t{r.term}") for n, r in enumerate(some)]
+    terms = enumerate(program.terms, len(program.operands))
+    declarations = (
+        *(f"constexpr int k{name} = {number};" for name, number in numbers.items()),
+        f"#define PARAMETERS {', '.join(parameters)}",
+        *(f"#define {name}(X) {' '.join(_call('X', x) for x in lists[name])}" for name in lists),
+        "#define TERMS " + " ".join(f"const float t{n} = {_expression(t)};" for n, t in terms),
+    )
+    blocks = extent.blocks * tiling.parts * tiling.tiles
+    return launcher.Kernel(
+        "pass", declarations, blocks, tiling.across * tiling.down, tiling.resident
+    )
+
+
+def _type(dtype: Any) -> str:
+    return str(dtype.name).title()
+
+
+def _call(name: str, arguments: Iterable[Any]) -> str:
+    return f"{name}({', '.join(map(str, arguments))})"
+
+
+def _expression(term: float | tuple[str, list[int]]) -> str:
+    if isinstance(term, float):
+        return f"__uint_as_float({np.float32(term).view(np.uint32):#x})"
+    return _call(f"op::{term[0].replace(' ', '_')}", (f"t{n}" for n in term[1]))
+
+
+def _run(placed: Placement, lanes: int) -> int:
+    """How many of a thread's columns have their numbers side by side."""
+    return math.gcd(placed.own[-1], lanes) if placed.own else 1
+
+
+def _place(placed: Placement) -> str:
+    """Where a small array holds the number for position `n` of its expanded shape."""
+    steps = [
+        f"n / {math.prod(placed.expanded[k + 1 :])} % {size} * {math.prod(placed.own[k + 1 :])}"
+        for k, size in enumerate(placed.own)
+        if size > 1
+    ]
+    return " + ".join(steps) or "0"
+
+
+def _place_in(start: int, length: int, pitch: int) -> str:
+    return "n" if length == pitch else f"n / {length} * {pitch} + {start} + n % {length}"

@@ -1,0 +1,85 @@
+"""A pass's terms as a program for a CUDA kernel."""
+
+from collections.abc import Sequence
+
+import numpy as np
+from jax import Array
+
+from jaxpool._backends.cuda import launcher, passes
+from jaxpool._fusion.schedule import Pass
+from jaxpool._fusion.terms import Term
+from jaxpool._plan.passes import Placement, Role
+from jaxpool._plan.sizes import INDEX_LIMIT
+from jaxpool._rewrite.graph import Value
+
+_SCALAR = Placement(False, (), ())
+
+
+class CudaCode:
+    """`operands` are the leaves that the program takes, and `results` the terms that it gives.
+
+    The kernel broadcasts small operands itself, unless they must be split with the batch. It
+    reads the slices among its leaves from their `sources`.
+    """
+
+    def __init__(self, step: Pass, shards: int) -> None:
+        self.operands = [leaf for leaf in step.leaves if leaf.operation != "constant"]
+        self.results, self.broadcasts = step.results, shards == 1
+        self._extent = step.extent._replace(blocks=step.extent.blocks // shards)
+        self._step, self.sources = step, dict[Term, Value]()
+        terms = [leaf for leaf in step.leaves if leaf.operation == "constant"]
+        terms += (term for term in step.terms if term.operation != "sum")
+        self._numbers = {term: n for n, term in enumerate((*self.operands, *terms))}
+        self._program = passes.Program(
+            list(map(self._operand, self.operands)),
+            [(t.operation, self._of(t.arguments)) if t.arguments else t.number for t in terms],
+            list(map(self._result, self.results)),
+        )
+
+    @property
+    def kernel(self) -> launcher.Kernel:
+        return passes.kernel(self._program, self._extent)
+
+    def run(self, *operands: Array) -> Sequence[Array]:
+        return passes.run(self._program, self._extent, operands)
+
+    def _of(self, terms: Sequence[Term]) -> list[int]:
+        return [self._numbers[term] for term in terms]
+
+    def _operand(self, leaf: Term) -> passes.Operand:
+        if leaf.operation == "array" and (cut := _cut_from(leaf.source)):
+            self.sources[leaf], start = cut
+            stretch = passes.Stretch(start, leaf.source.aval.shape[-1], cut[0].aval.shape[-1])
+            return passes.Operand(Role.FULL, leaf.dtype, stretch=stretch)
+        if leaf.operation != "spread":
+            return passes.Operand(Role.FULL, leaf.dtype)
+        placed = self._step.placement(leaf) if leaf.source.aval.size > 1 else _SCALAR
+        placed = placed if self.broadcasts else placed._replace(own=placed.expanded)
+        role = Role.PER_ROW if placed.per_row else Role.PER_COLUMN
+        return passes.Operand(role, leaf.dtype, placed)
+
+    def _result(self, term: Term) -> passes.Result:
+        if term.operation != "sum":
+            return passes.Result(Role.STORED, term.dtype, self._numbers[term])
+        role = Role.ROW_SUM if self._step.placement(term).per_row else Role.COLUMN_SUM
+        return passes.Result(role, np.dtype(np.float32), *self._of(term.arguments))
+
+
+def _cut_from(x: Value) -> tuple[Value, int] | None:
+    """The array of which it is some channels, as a concatenation's gradient is, and the first."""
+    if (node := x.made_by("slice", "split")) is None or x.aval.ndim < 2:
+        return None
+    whole = node.inputs[0]
+    if whole.aval.shape[:-1] != x.aval.shape[:-1] or whole.aval.size > INDEX_LIMIT:
+        return None
+    if node.name == "split":
+        return whole, sum(
+            part.aval.shape[-1]
+            for part in node.outputs[: node.outputs.index(x)]
+            if node.params["axis"] == x.aval.ndim - 1
+        )
+    return (
+        None
+        if set(node.params["strides"] or [1]) != {1}
+        else (whole, node.params["start_indices"][-1])
+    )

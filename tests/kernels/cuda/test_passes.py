@@ -1,0 +1,189 @@
+"""A GPU's fused passes against JAX: on a GPU, or else emulated with every access checked."""
+
+from functools import partial
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+import scipy.special
+from jax import lax
+
+import jaxpool as jp
+from jaxpool._backends.cuda import machine
+from tests.conftest import DEVICES, SEED
+from tests.fusion.programs import BINARY, arguments, program
+from tests.scale.collectives import collectives
+from tests.scale.meshes import mesh_of, split
+from tests.support.arrays import assert_close, assert_equal, normal, sprinkled, whole
+
+pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("launched")]
+F32, BF16, F16 = np.float32, jnp.bfloat16, np.float16
+
+
+@pytest.fixture(autouse=True)
+def few_multiprocessors(monkeypatch):
+    """So that threads take several steps."""
+    monkeypatch.setattr(machine, "multiprocessors", lambda: 2)
+
+
+def conv(x, kernel, layout="NHWC"):
+    return lax.conv_general_dilated(x, kernel, (1, 1), "SAME", None, None, (layout, "HWIO", layout))
+
+
+def fused(fn, *arrays):
+    """A pool that is never used makes images of the arrays, and a sum makes the pass worthwhile."""
+
+    def beside_a_pool(*arrays):
+        results = fn(*arrays)
+        pooled = jp.max_pool(arrays[0][..., None], 1, layout="NWC")
+        return results, arrays[0].sum(0), pooled
+
+    assert jp.explain(jp.accelerate(beside_a_pool), *arrays).fused
+    return jp.accelerate(beside_a_pool)(*arrays)[0]
+
+
+@pytest.mark.parametrize("number", range(4))
+def test_random_programs(number, launched):
+    seed = f"{SEED} {number}"
+    (_, fn), given = program(seed), arguments(seed)
+    results, expected = jp.accelerate(fn)(*given), jax.jit(fn)(*given)
+    for result, wanted in zip(*map(jax.tree.leaves, (results, expected)), strict=True):
+        # A gradient jumps where rounding puts a value on the other side of a kink.
+        wrong = np.abs(result - wanted) > 1e-4 * max(np.abs(wanted).max(), 1)
+        assert wrong.mean() <= 0.005, seed
+
+
+def norm(x, scale, axes, groups):
+    """As Flax has it: in float32, between arrays of the network's type."""
+    grouped = x.reshape(*x.shape[:-1], groups, -1).astype(F32)
+    return (jax.nn.standardize(grouped, axes).reshape(x.shape) * scale).astype(x.dtype)
+
+
+NORMS = {
+    "batch": (BF16, 40, (0, 1, 2), 1, jax.nn.relu6),
+    "batch, wide": (F16, 264, (0, 1, 2), 1, jax.nn.hard_swish),
+    "batch, odd": (BF16, 7, (0, 1, 2), 1, jax.nn.relu),
+    "group": (BF16, 24, (1, 2, 4), 4, jax.nn.silu),
+    "layer": (BF16, 96, (4,), 1, jax.nn.gelu),
+    "layer, wide": (F32, 164, (4,), 1, jnp.tanh),
+}
+
+
+@pytest.mark.parametrize("name", NORMS)
+def test_a_norm_is_as_accurate_as_stock(name):
+    dtype, channels, axes, groups, activation = NORMS[name]
+
+    def step(x, kernel, scale, g):
+        def block(x, kernel, scale):
+            return activation(norm(conv(x, kernel), scale, axes, groups) + x)
+
+        y, pull_back = jax.vjp(block, x, kernel, scale)
+        return y, *pull_back(g)
+
+    x, g = (normal((3, 9, 11, channels), seed) for seed in range(2))
+    kernel = normal((1, 1, channels, channels), 2) * channels**-0.5
+    given = [jnp.asarray(a, dtype) for a in (x, kernel, 1 + normal(channels, 3) / 4, g)]
+    assert len(jp.explain(jp.accelerate(step), *given).fused) == 4
+    with jax.enable_x64():
+        exact = step(*(np.asarray(a, np.float64) for a in given))
+    for ours, stock, wanted in zip(jp.accelerate(step)(*given), step(*given), exact, strict=True):
+        assert ours.dtype == dtype
+        errors = [np.linalg.norm(np.float64(a) - np.asarray(wanted)) for a in (ours, stock)]
+        assert errors[0] <= max(1.5 * errors[1], 1e-6 * np.linalg.norm(wanted))
+
+
+@pytest.mark.parametrize("dtype", [BF16, F16])
+def test_halves_are_rounded_where_jax_rounds_them(dtype):
+    def fn(a, b, row):
+        c = (a * b + row).astype(F32) * 1.0625
+        return jnp.maximum(c.astype(dtype) - a, b), c, a > b
+
+    given = [jnp.asarray(normal(s, n), dtype) for n, s in enumerate([(50, 24), (50, 24), (50, 1)])]
+    for result, wanted in zip(fused(fn, *given), fn(*given), strict=True):
+        assert result.dtype == wanted.dtype
+        assert_equal(result, wanted)
+
+
+MAGNITUDES = np.r_[np.geomspace(1e-30, 1e30, 2001), np.linspace(0, 12, 3001), np.inf, np.nan]
+NUMBERS = np.float32([MAGNITUDES, -MAGNITUDES] * 4)
+
+
+def test_functions_are_within_a_few_roundings():
+    names = ["exp", "expm1", "log", "log1p", "tanh", "logistic", "erf", "erfc", "sqrt", "abs"]
+    for name, result in zip(names, fused(lambda x: [getattr(lax, n)(x) for n in names], NUMBERS)):
+        exact = getattr(np, name, None) or getattr(scipy.special, name, scipy.special.expit)
+        with np.errstate(all="ignore"):
+            wanted = exact(np.float64(NUMBERS)).astype(F32)
+        assert np.isclose(result, wanted, 5 * 2.0**-23, 2e-38, equal_nan=True).all(), name
+
+
+def test_every_pair_of_special_values():
+    def fn(a, b):
+        return [each(a, b) for each in BINARY], jax.nn.relu6(a) + jnp.minimum(b, 1)
+
+    special = np.float32([0, -0.0, 0.5, -2, np.inf, -np.inf, np.nan, 3e38])
+    a, b = (np.tile(each, 40) for each in np.meshgrid(special, special))
+    for result, wanted in zip(*map(jax.tree.leaves, (fused(fn, a, b), jax.jit(fn)(a, b)))):
+        np.testing.assert_allclose(result, wanted, 1e-6)
+
+
+@pytest.mark.parametrize("shape", [(1301, 3), (9, 1302), (70, 520), (333, 16)])
+def test_sums_are_exact_and_keep_nan_to_themselves(shape):
+    def fn(x):
+        return [(x * x).sum(axis) for axis in (0, 1, None)]
+
+    for x in whole(shape, -3, 3), sprinkled(whole(shape, -3, 3), np.nan, 0):
+        for result, wanted in zip(fused(fn, x), fn(x)):
+            assert_equal(result, wanted)
+
+
+@pytest.mark.parametrize("start, stop", [(0, 16), (8, 24), (6, 40)])
+def test_some_channels_are_read_where_they_lie(start, stop):
+    def fn(x, wide):
+        parts = wide[:, start:stop], jnp.split(wide, [start, stop], 1)[1]
+        return x * parts[0] - 3 * parts[1]
+
+    given = jnp.asarray(whole((70, stop - start), -3, 3), BF16), whole((70, 40), -3, 3, 1, BF16)
+    assert_equal(fused(fn, *given), fn(*given))
+
+
+def normed(x, kernel, layout="NHWC", axes=(0, 1, 2)):
+    return jax.nn.relu(jax.nn.standardize(conv(x, kernel, layout), axes))
+
+
+X, KERNEL = normal((4, 8, 16, 16)), normal((3, 3, 16, 16), 1) / 12
+
+
+@pytest.mark.parametrize(
+    "fn",
+    [
+        lambda x, k: jax.nn.relu(conv(x, k) + k[0, 0, 0]),
+        lambda x, k: normed(x.transpose(0, 2, 1, 3), k, "NCHW", (0, 2, 3)),
+        lambda x, k: jax.nn.standardize(conv(x, k).transpose(0, 3, 1, 2), (0, 2, 3)),
+    ],
+)
+def test_xla_keeps_what_has_no_sum_and_what_it_stores_in_another_order(fn):
+    assert jp.explain(normed, X, KERNEL).fused
+    assert not jp.explain(fn, X, KERNEL).fused
+
+
+def test_before_hopper_only_halves_are_stored_channels_last(monkeypatch):
+    monkeypatch.setattr(machine, "capability", lambda: 86)
+    assert not jp.explain(partial(normed), X, KERNEL).fused
+    assert jp.explain(normed, X.astype(BF16), KERNEL.astype(BF16)).fused
+
+
+@pytest.mark.skipif(jax.__version_info__ < (0, 8), reason="it keeps XLA's forms")
+@pytest.mark.skipif(jax.device_count() < DEVICES, reason="there are too few devices")
+@pytest.mark.parametrize("axes", [(0, 1, 2), (1, 2), (3,)])
+def test_a_split_batch(axes, launched):
+    mesh = mesh_of(N=2)
+    step = jax.value_and_grad(lambda x, k: (normed(x, k, axes=axes) * x).sum(), (0, 1))
+    given = jax.device_put((X, KERNEL), (split(mesh, "N"), split(mesh)))
+    with jax.set_mesh(mesh):
+        compiled = jp.accelerate(step).lower(*given).compile()
+    assert "pass" in launched
+    for result, wanted in zip(*map(jax.tree.leaves, (compiled(*given), step(X, KERNEL)))):
+        assert_close(result, wanted, tolerance=1e-4)
+    assert {each.kind for each in collectives(compiled)} == {"all-reduce"}
