@@ -15,18 +15,9 @@ from jaxpool._plan.passes import Extent, Placement, Role
 from jaxpool._plan.sizes import ceil_div
 
 _WARP, _VECTOR_BYTES = 32, 16
-TUNE = dict(
-    threads=256,
-    across=16,
-    wide=6,
-    loads=128,
-    waves=1,
-    free_waves=1,
-    backward=1,
-    registers=128,
-    spare=28,
-    unroll=8,
-)
+_THREADS, _MOST_ROWS = 256, 8
+_REGISTERS, _SPARE_REGISTERS, _MOST_REGISTERS = 2**16, 28, 128
+"""Of a multiprocessor; and of a thread, besides its numbers and in all."""
 
 
 class Stretch(NamedTuple):
@@ -95,34 +86,29 @@ def run(program: Program, extent: Extent, operands: Sequence[Array]) -> list[Arr
 
 
 def _tiling(program: Program, extent: Extent) -> Tiling:
-    """One wave of threads, each with enough loads under way to keep the memory busy."""
+    """Column sums take one wave of threads, to leave few parts. Otherwise threads take one step."""
     count = Counter(each.role for each in (*program.operands, *program.results))
     full = [x.dtype.itemsize for x in program.operands if x.role is Role.FULL]
-    held = count[Role.PER_COLUMN] + count[Role.COLUMN_SUM]
+    held, adds_up = count[Role.PER_COLUMN] + count[Role.COLUMN_SUM], count[Role.COLUMN_SUM] > 0
+    most_held, bytes_under_way = (72, 128) if adds_up else (24, 64)
     lanes = _VECTOR_BYTES // max(min(full, default=2), 2)
     lanes = math.gcd(lanes, extent.columns, *(n for x in program.operands for n in x.stretch))
-    while lanes > 1 and lanes * held > 8 * TUNE["wide"]:
+    while lanes > 1 and lanes * held > (most_held if lanes > 4 else 72):
         lanes //= 2
-    vectors, threads = extent.columns // lanes, TUNE["threads"]
+    vectors = extent.columns // lanes
     if count[Role.ROW_SUM]:
         across = min((32, 16, 8), key=lambda n: -vectors % n) if vectors > 4 else 4
     else:
-        widest = max(TUNE["across"] if count[Role.COLUMN_SUM] else threads, threads // extent.rows)
+        widest = max(_WARP, _THREADS // extent.rows) if adds_up else _THREADS
         across = ceil_div(vectors, ceil_div(vectors, widest))
-        across = max(
-            (n for n in range(across, widest * 2) if vectors % n == 0 and n <= threads),
-            key=lambda n: -n,
-            default=across,
-        )
-    down, tiles = threads // across, ceil_div(vectors, across)
-    loaded = max(lanes * sum(full), 1)
-    unroll = max(min(TUNE["loads"] // loaded, TUNE["unroll"], ceil_div(extent.rows, down)), 1)
-    registers = TUNE["spare"] + lanes * held + unroll * loaded // 4 + len(program.terms) // 2
-    resident = max(min(65536 // (threads * min(registers, TUNE["registers"])), 1024 // threads), 1)
-    waves = TUNE["waves" if count[Role.COLUMN_SUM] else "free_waves"]
-    most = max(machine.multiprocessors() * resident * waves // (extent.blocks * tiles), 1)
-    sweeps = ceil_div(extent.rows, down * unroll)
-    parts = ceil_div(sweeps, ceil_div(sweeps, most))
+    down, tiles, loaded = _THREADS // across, ceil_div(vectors, across), lanes * max(sum(full), 1)
+    unroll = max(min(bytes_under_way // loaded, _MOST_ROWS, ceil_div(extent.rows, down)), 1)
+    registers = _SPARE_REGISTERS + lanes * held + unroll * loaded // 4 + len(program.terms) // 2
+    resident = min(_REGISTERS // (_THREADS * min(registers, _MOST_REGISTERS)), 4)
+    parts = ceil_div(extent.rows, down * unroll)
+    if adds_up:
+        most = max(machine.multiprocessors() * resident // (extent.blocks * tiles), 1)
+        parts = ceil_div(parts, ceil_div(parts, most))
     return Tiling(lanes, across, down, unroll, parts, tiles, resident)
 
 
@@ -134,7 +120,7 @@ def kernel(program: Program, extent: Extent) -> launcher.Kernel:
     numbers |= dict(Parts=tiling.parts, ColumnSums=len(sums["column"]), RowSums=len(sums["row"]))
     # Sums come after the array is written and before it is read again. Going backward, they find
     # its end in the cache, and leave its start there.
-    numbers |= dict(Backward=int(any(sums.values()) and TUNE["backward"]))
+    numbers |= dict(Backward=int(any(sums.values())))
     parameters = [
         *(f"const void* __restrict__ t{n}_array" for n in range(len(program.operands))),
         *(f"void* __restrict__ y{n}_array" for n in range(len(stored))),

@@ -8,7 +8,7 @@
 
 constexpr int kVectors = kColumns / kLanes, kTiles = ceil_div(kVectors, kAcross);
 constexpr int kDown = kThreads / kAcross, kSweep = kDown * kUnroll;
-constexpr int kSteps = ceil_div(kRows, kParts * kSweep);
+constexpr int kSteps = ceil_div(kRows, kParts* kSweep);
 
 struct Bool {
   static constexpr int kBytes = 1;
@@ -91,9 +91,10 @@ KERNEL(PARAMETERS) {
   // A thread beyond the array reads what lies at its start, so that no load needs a branch.
   const unsigned column = has_columns ? (tile * kAcross + across) * kLanes : 0;
 
-#define LOAD(name, Type, Run, place) \
-  float name##_columns[kLanes];      \
-  load_columns<Type, Run>(name##_columns, name##_array, block * kColumns + column, [](unsigned n) { return place; });
+#define LOAD(name, Type, Run, place)                                               \
+  float name##_columns[kLanes];                                                    \
+  load_columns<Type, Run>(name##_columns, name##_array, block * kColumns + column, \
+                          [](unsigned n) { return place; });
   PER_COLUMN(LOAD)
 #undef LOAD
 #define DECLARE(number, term) float column_sums##number[kLanes] = {};
@@ -106,13 +107,15 @@ KERNEL(PARAMETERS) {
     const auto has_row = [&](int k) {
       return kRows % kSweep == 0 || top + k * kDown + down < kRows;
     };
-    const auto row = [&](int k) { return block * kRows + top + (has_row(k) ? k * kDown + down : 0); };
+    const auto row = [&](int k) {
+      return block * kRows + top + (has_row(k) ? k * kDown + down : 0);
+    };
 
-#define LOAD(name, Type, place) \
-  Vector<Type> name##_rows[kUnroll]; \
-  UNROLLED for (int k = 0; k < kUnroll; ++k) { \
+#define LOAD(name, Type, place)                    \
+  Vector<Type> name##_rows[kUnroll];               \
+  UNROLLED for (int k = 0; k < kUnroll; ++k) {     \
     const unsigned n = row(k) * kColumns + column; \
-    name##_rows[k].load(name##_array, place); \
+    name##_rows[k].load(name##_array, place);      \
   }
     FULL(LOAD)
 #undef LOAD
@@ -151,16 +154,20 @@ KERNEL(PARAMETERS) {
   if (inside) Vector<Type>::store(name##_array, row(k) * kColumns + column, name##_numbers);
       STORED(STORE)
 #undef STORE
-#define STORE(number, term)                                      \
+#define STORE(number, term)                                     \
   row_sum##number = added_across(inside ? row_sum##number : 0); \
-  if (inside && !across) row_sums[(size_t(tile) * kRowSums + number) * kBlocks * kRows + row(k)] = row_sum##number;
+  if (inside && !across)                                        \
+    row_sums[(size_t(tile) * kRowSums + number) * kBlocks * kRows + row(k)] = row_sum##number;
       ROW_SUMS(STORE)
 #undef STORE
     }
   }
 
   const int first = tile * kAcross * kLanes, width = lesser(kAcross * kLanes, kColumns - first);
-#define STORE(number, term) \
-  add_down(column_sums##number, column_sums + ((size_t(part) * kColumnSums + number) * kBlocks + block) * kColumns + first, width);
+#define STORE(number, term)                                                                       \
+  add_down(                                                                                       \
+      column_sums##number,                                                                        \
+      column_sums + ((size_t(part) * kColumnSums + number) * kBlocks + block) * kColumns + first, \
+      width);
   COLUMN_SUMS(STORE)
 }
