@@ -19,7 +19,7 @@ from jaxpool._fusion import between, calls, memory, on_gpu
 from jaxpool._fusion.cpu_code import CpuCode
 from jaxpool._fusion.cuda_code import CudaCode
 from jaxpool._fusion.schedule import Pass, Step, schedule
-from jaxpool._fusion.terms import Reach, Terms
+from jaxpool._fusion.terms import Reach
 from jaxpool._jax import jaxprs, meshes
 from jaxpool._jax.batch_splits import BatchSplit
 from jaxpool._jax.interpreter import Interpreter, enters, in_place_of, rebind
@@ -57,31 +57,44 @@ def observing(observer: Callable[[list[Step]], None]) -> Iterator[None]:
 
 
 def _lowered(jaxpr: Any, target: Target, split: BatchSplit | None) -> Callable[..., Any] | None:
-    on_cpu = target.platforms == ("cpu",)
-    if target.exported or not (on_cpu or target.platforms == ("cuda",)):
+    if target.exported or (target.partitioned and not split):
+        return None
+    on_cpu = target.platforms == ("cpu",) and not library.kernels().absence
+    if not on_cpu and (target.platforms != ("cuda",) or launcher.absence()):
         return None
     graph = Graph(jaxpr, None, _is_inlined)
-    avals = [x.aval for node in graph.nodes for x in (*node.inputs, *node.outputs)]
-    if (target.partitioned and not split) or not all(is_static(*aval.shape) for aval in avals):
-        return None
-    if library.kernels().absence if on_cpu else launcher.absence():
+    if not all(is_static(*aval.shape) for aval in _types(graph)):
         return None
     between.share_winners(graph)
-    left = set() if on_cpu else on_gpu.left_to_xla(Terms(graph, on_gpu.REACH, split, ()))
-    steps = schedule(graph, _CPU_REACH if on_cpu else on_gpu.REACH, split, left)
+    return _for_a_cpu(graph, target, split) if on_cpu else _for_a_gpu(graph, split)
+
+
+def _for_a_cpu(graph: Graph, target: Target, split: BatchSplit | None) -> Callable[..., Any]:
+    steps = schedule(graph, _CPU_REACH, split, set())
     _OBSERVER.get()(steps)
-    code, shards = CpuCode if on_cpu else CudaCode, split.shards if split else 1
-    codes = {step: code(step, shards) for step in steps if isinstance(step, Pass)}
-    if not on_cpu:
-        if not codes:
-            return None
-        launcher.prepare(code.kernel for code in codes.values())
+    codes = {step: CpuCode(step, split) for step in steps if isinstance(step, Pass)}
     run = partial(calls.run, graph, steps, codes, split)
-    if not on_cpu or split or any(map(meshes.is_on_a_mesh, avals)):
-        return partial(run, lambda node, arrays: rebind(node.equation, arrays))
+    if split or any(map(meshes.is_on_a_mesh, _types(graph))):
+        return partial(run, _as_it_is)
     run = partial(run, partial(between.bind, target=target))
     made = sum(node.aval.size for node in graph.nodes if kind_of(node.equation))
     return partial(memory.with_arena, run) if made >= _WORTH_AN_ARENA else run
+
+
+def _for_a_gpu(graph: Graph, split: BatchSplit | None) -> Callable[..., Any] | None:
+    steps = schedule(graph, on_gpu.REACH, split, on_gpu.left_to_xla(graph, split))
+    _OBSERVER.get()(steps)
+    codes = {step: CudaCode(step, split) for step in steps if isinstance(step, Pass)}
+    launcher.prepare(code.kernel for code in codes.values())
+    return partial(calls.run, graph, steps, codes, split, _as_it_is) if codes else None
+
+
+def _types(graph: Graph) -> Iterator[Any]:
+    return (x.aval for node in graph.nodes for x in (*node.inputs, *node.outputs))
+
+
+def _as_it_is(node: Node, arrays: Sequence[Any]) -> Sequence[Any]:
+    return rebind(node.equation, arrays)
 
 
 _REGION = Region(_lowered)

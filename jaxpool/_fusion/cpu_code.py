@@ -10,6 +10,7 @@ from jax import Array
 from jaxpool._backends.cpu import passes
 from jaxpool._fusion.schedule import Pass
 from jaxpool._fusion.terms import Term
+from jaxpool._jax.batch_splits import BatchSplit
 from jaxpool._plan.passes import Role
 
 _MIRRORED = {"sub": "sub from", "div": "div into", "lt": "gt", "le": "ge", "gt": "lt", "ge": "le"}
@@ -23,9 +24,9 @@ class CpuCode:
 
     broadcasts = False
 
-    def __init__(self, step: Pass, shards: int) -> None:
+    def __init__(self, step: Pass, split: BatchSplit | None) -> None:
         self.program, self.operands = passes.Program(), list[Term]()
-        self._extent = step.extent._replace(blocks=step.extent.blocks // shards)
+        self._extent = step.extent.of_a_shard(split.shards if split else 1)
         self.results = [step.raw] if step.raw else []
         self._step, self._slots = step, dict[Term, int]()
         self.sources = dict[Term, Any]()

@@ -8,6 +8,7 @@ from jax import Array
 from jaxpool._backends.cuda import launcher, passes
 from jaxpool._fusion.schedule import Pass
 from jaxpool._fusion.terms import Term
+from jaxpool._jax.batch_splits import BatchSplit
 from jaxpool._plan.passes import Placement, Role
 from jaxpool._plan.sizes import INDEX_LIMIT
 from jaxpool._rewrite.graph import Value
@@ -22,10 +23,10 @@ class CudaCode:
     reads the slices among its leaves from their `sources`.
     """
 
-    def __init__(self, step: Pass, shards: int) -> None:
+    def __init__(self, step: Pass, split: BatchSplit | None) -> None:
         self.operands = [leaf for leaf in step.leaves if leaf.operation != "constant"]
-        self.results, self.broadcasts = step.results, shards == 1
-        self._extent = step.extent._replace(blocks=step.extent.blocks // shards)
+        self.results, self.broadcasts = step.results, not split
+        self._extent = step.extent.of_a_shard(split.shards if split else 1)
         self._step, self.sources = step, dict[Term, Value]()
         terms = [leaf for leaf in step.leaves if leaf.operation == "constant"]
         terms += (term for term in step.terms if term.operation != "sum")

@@ -1,4 +1,4 @@
-"""Which terms a GPU's passes take. XLA fuses well what has no sum, even into cuDNN's calls."""
+"""Which terms a GPU's passes take. They gain on sums, and XLA cannot fuse anything with them."""
 
 from collections import defaultdict
 from collections.abc import Iterator
@@ -8,37 +8,68 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxpool._backends.cuda import machine
-from jaxpool._fusion.terms import Reach, Term, Terms
+from jaxpool._fusion.terms import KEEPING_ORDER, Reach, Term, Terms
+from jaxpool._jax.batch_splits import BatchSplit
 from jaxpool._jax.primitive import kind_of
 from jaxpool._plan.plans import Convolution
-from jaxpool._rewrite.graph import Node, Value
+from jaxpool._plan.sizes import INDEX_LIMIT
+from jaxpool._rewrite.graph import Graph, Node, Value
 
 _HOPPER = 90
+_LANES = 4
+"""With fewer channels to a load, a pass cannot keep the memory busy."""
 REACH = Reach(
     dtypes=tuple(map(np.dtype, (np.bool_, jnp.bfloat16, np.float16, np.float32))),
-    sizes=range(2**20, 2**31),
+    sizes=range(2**20, INDEX_LIMIT),
     fewest_bytes=1,
     epilogues=False,
 )
 
 
-def left_to_xla(terms: Terms) -> set[Value]:
-    """The values of each connected set of terms with no sum, or that XLA would store otherwise."""
-    values, left = defaultdict[Term, list[Value]](list), set[Value]()
+def left_to_xla(graph: Graph, split: BatchSplit | None) -> set[Value]:
+    """The values that are better not terms. Each connected set of terms is taken or left whole."""
+    left = _tails(graph, Terms(graph, REACH, split, ()))
+    terms = Terms(graph, REACH, split, left)
+    values, seen = defaultdict[Term, list[Value]](list), set[Term]()
     for value, term in terms.of.items():
         values[term].append(value)
-    seen = set[Term]()
-    for first in list(values):
-        if first in seen:
-            continue
-        connected = list(_connected(first, seen))
-        made = [x for term in connected for x in values[term]]
-        images = [x for term in connected if term.operation != "sum" for x in values[term]]
-        images += (term.source for term in connected if term.operation == "array")
-        around = {node for x in images for node in (x.producer, *x.consumers) if node}
-        if all(term.operation != "sum" for term in connected) or any(map(_reorders, around)):
-            left.update(made)
+    for first in values:
+        connected = {term: values.get(term, []) for term in _connected(first, seen)}
+        if not _gains(connected, terms):
+            left.update(*connected.values())
     return left
+
+
+def _gains(connected: dict[Term, list[Value]], terms: Terms) -> bool:
+    """A sum saves about half a pass, and an array that XLA would not have stored costs one."""
+    saved = 0.0
+    for term, values in connected.items():
+        if term.operation == "sum":
+            saved += term.size / 2
+            continue
+        if term.source and term.source.aval.shape[-1] % _LANES:
+            return False
+        arrays = [term.source] if term.source else values
+        around = [node for x in arrays for node in (x.producer, *x.consumers) if node]
+        if any(map(_reorders, around)):
+            return False
+        saved -= term.size * any(_fuses(node, terms) for node in around)
+    return saved > 0
+
+
+def _tails(graph: Graph, terms: Terms) -> set[Value]:
+    """What follows only from XLA's own loops, as dropout's mask does, ends those loops for free."""
+    tails, loose = set[Value](), set[Value]()
+    for node in graph.nodes:
+        if _is_elementwise(node):
+            full = [x for x in node.inputs if x.aval.size == node.aval.size]
+            if node.outputs[0] in terms.of or node.name in KEEPING_ORDER:
+                fresh = [x for x in full if not x.made_by("broadcast_in_dim")]
+                if not fresh or not loose.issuperset(fresh):
+                    continue
+                tails.update(node.outputs)
+            loose.update(node.outputs)
+    return tails
 
 
 def _connected(first: Term, seen: set[Term]) -> Iterator[Term]:
@@ -48,6 +79,23 @@ def _connected(first: Term, seen: set[Term]) -> Iterator[Term]:
             seen.add(term)
             waiting += (*term.arguments, *term.users)
             yield term
+
+
+def _is_elementwise(node: Node) -> bool:
+    if len(node.outputs) != 1 or kind_of(node.equation) or node.name == "dot_general":
+        return False
+    return all(x.aval.ndim in (0, node.aval.ndim) for x in node.inputs) and any(
+        x.aval.shape == node.aval.shape for x in node.inputs
+    )
+
+
+def _fuses(node: Node, terms: Terms) -> bool:
+    """Whether XLA computes it, and would join it with its neighbours."""
+    if node.outputs[0] in terms.of or node.name in KEEPING_ORDER:
+        return False
+    if kind_of(node.equation):
+        return not isinstance(node.params["plan"], Convolution)
+    return _is_elementwise(node) or node.name == "dot_general"
 
 
 def _reorders(node: Node) -> bool:

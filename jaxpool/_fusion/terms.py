@@ -18,8 +18,8 @@ _BINARY = ("add", "sub", "mul", "div", "max", "min", "lt", "le", "gt", "ge", "eq
 _OPERATIONS = {name: name for name in (*_UNARY, *_BINARY)}
 _OPERATIONS |= {"add_any": "add", "jaxpool_add_broadcast": "add"}
 _ON_TRUTH = {"and": "mul", "or": "max", "xor": "ne"}
-_KEEPING_ORDER = {"reshape", "squeeze", "expand_dims", "copy", "copy_p", "stop_gradient", "name"}
-_KEEPING_ORDER |= {"convert_element_type", "broadcast_in_dim", "reshard", *meshes.VARYING}
+KEEPING_ORDER = {"reshape", "squeeze", "expand_dims", "copy", "copy_p", "stop_gradient", "name"}
+KEEPING_ORDER |= {"convert_element_type", "broadcast_in_dim", "reshard", *meshes.VARYING}
 _SMALL = ("constant", "spread")
 _EXACT = {"neg", "abs", "max", "min", "clamp", "select", "within"}
 _HIGHEST_POWER = 8
@@ -254,7 +254,7 @@ def _is_a_mask(value: Value, size: int) -> bool:
     if value.aval.dtype == np.bool_:
         return True
     node = value.producer
-    if node is None or value.aval.size != size or node.name not in _KEEPING_ORDER:
+    if node is None or value.aval.size != size or node.name not in KEEPING_ORDER:
         return False
     return _is_a_mask(node.inputs[0], size)
 
@@ -265,7 +265,7 @@ def _is_in_order(node: Node) -> bool:
 
 
 def _keeps_order(node: Node) -> bool:
-    if node.name not in _KEEPING_ORDER or len(node.inputs) != 1:
+    if node.name not in KEEPING_ORDER or len(node.inputs) != 1:
         return False
     x = node.inputs[0].aval
     reorders = node.name == "reshape" and node.params.get("dimensions") is not None

@@ -48,6 +48,9 @@ class Extent(NamedTuple):
     rows: int
     columns: int
 
+    def of_a_shard(self, shards: int) -> "Extent":
+        return self._replace(blocks=self.blocks // shards)
+
     def place(self, runs: Runs) -> Placement | None:
         """None for an array that varies along both the rows and the columns."""
         outer, columns = _cut(runs, self.columns) or ((), ())

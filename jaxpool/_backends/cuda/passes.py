@@ -14,10 +14,13 @@ from jaxpool._backends.cuda import launcher, machine
 from jaxpool._plan.passes import Extent, Placement, Role
 from jaxpool._plan.sizes import ceil_div
 
-_WARP, _VECTOR_BYTES = 32, 16
-_THREADS, _MOST_ROWS = 256, 8
-_REGISTERS, _SPARE_REGISTERS, _MOST_REGISTERS = 2**16, 28, 128
-"""Of a multiprocessor; and of a thread, besides its numbers and in all."""
+_WARP, _THREADS, _VECTOR_BYTES = 32, 256, 16
+_REGISTERS, _MOST_RESIDENT = 2**16, 4
+"""Of a multiprocessor. The rest are for one thread."""
+_SPARE_REGISTERS, _MOST_REGISTERS = 28, 128
+_FEW_HELD, _MOST_HELD = 24, 72
+"""Numbers of small operands and sums. To load many repays only over many steps."""
+_BYTES_UNDER_WAY, _MOST_ROWS = 64, 8
 
 
 class Stretch(NamedTuple):
@@ -63,7 +66,6 @@ class Tiling(NamedTuple):
     down: int
     unroll: int
     parts: int
-    tiles: int
     resident: int
 
 
@@ -73,9 +75,10 @@ def run(program: Program, extent: Extent, operands: Sequence[Array]) -> list[Arr
     types = [
         jax.ShapeDtypeStruct((math.prod(extent),), r.dtype) for r in program.giving(Role.STORED)
     ]
+    teams = ceil_div(columns // tiling.lanes, min(tiling.across, _WARP))
     shapes = {
         Role.COLUMN_SUM: (tiling.parts, len(program.giving(Role.COLUMN_SUM)), blocks * columns),
-        Role.ROW_SUM: (tiling.tiles, len(program.giving(Role.ROW_SUM)), blocks * rows),
+        Role.ROW_SUM: (teams, len(program.giving(Role.ROW_SUM)), blocks * rows),
     }
     # A kind of sums is one array, which XLA then finishes in one launch.
     sums = {role: jax.ShapeDtypeStruct(s, np.float32) for role, s in shapes.items() if s[1]}
@@ -87,29 +90,36 @@ def run(program: Program, extent: Extent, operands: Sequence[Array]) -> list[Arr
 
 def _tiling(program: Program, extent: Extent) -> Tiling:
     """Column sums take one wave of threads, to leave few parts. Otherwise threads take one step."""
-    count = Counter(each.role for each in (*program.operands, *program.results))
+    count = Counter([x.role for x in program.operands] + [y.role for y in program.results])
     full = [x.dtype.itemsize for x in program.operands if x.role is Role.FULL]
     held, adds_up = count[Role.PER_COLUMN] + count[Role.COLUMN_SUM], count[Role.COLUMN_SUM] > 0
-    most_held, bytes_under_way = (72, 128) if adds_up else (24, 64)
     lanes = _VECTOR_BYTES // max(min(full, default=2), 2)
     lanes = math.gcd(lanes, extent.columns, *(n for x in program.operands for n in x.stretch))
-    while lanes > 1 and lanes * held > (most_held if lanes > 4 else 72):
+    while lanes > 1 and lanes * held > (_MOST_HELD if adds_up or lanes <= 4 else _FEW_HELD):
         lanes //= 2
-    vectors = extent.columns // lanes
-    if count[Role.ROW_SUM]:
-        across = min((32, 16, 8), key=lambda n: -vectors % n) if vectors > 4 else 4
-    else:
-        widest = max(_WARP, _THREADS // extent.rows) if adds_up else _THREADS
-        across = ceil_div(vectors, ceil_div(vectors, widest))
-    down, tiles, loaded = _THREADS // across, ceil_div(vectors, across), lanes * max(sum(full), 1)
-    unroll = max(min(bytes_under_way // loaded, _MOST_ROWS, ceil_div(extent.rows, down)), 1)
+    vectors, loaded = extent.columns // lanes, lanes * max(sum(full), 1)
+    across, down = _block(vectors, extent.rows, count)
+    unroll = _BYTES_UNDER_WAY * (1 + adds_up) // loaded
+    unroll = max(min(unroll, _MOST_ROWS, ceil_div(extent.rows, down)), 1)
     registers = _SPARE_REGISTERS + lanes * held + unroll * loaded // 4 + len(program.terms) // 2
-    resident = min(_REGISTERS // (_THREADS * min(registers, _MOST_REGISTERS)), 4)
+    resident = min(_REGISTERS // (_THREADS * min(registers, _MOST_REGISTERS)), _MOST_RESIDENT)
     parts = ceil_div(extent.rows, down * unroll)
     if adds_up:
-        most = max(machine.multiprocessors() * resident // (extent.blocks * tiles), 1)
-        parts = ceil_div(parts, ceil_div(parts, most))
-    return Tiling(lanes, across, down, unroll, parts, tiles, resident)
+        wave, tiles = machine.multiprocessors() * resident, ceil_div(vectors, across)
+        parts = ceil_div(parts, ceil_div(parts, max(wave // (extent.blocks * tiles), 1)))
+    return Tiling(lanes, across, down, unroll, parts, resident)
+
+
+def _block(vectors: int, rows: int, count: Counter[Role]) -> tuple[int, int]:
+    """Its threads across and down. Row sums need whole warps, and column sums many rows."""
+    if count[Role.ROW_SUM]:
+        across = min((32, 16, 8), key=lambda n: -vectors % n) if vectors > 4 else 4
+        while across * rows < _THREADS and across < vectors:
+            across *= 2
+        return across, _THREADS // across
+    widest = max(_WARP, _THREADS // rows) if count[Role.COLUMN_SUM] else _THREADS
+    across = ceil_div(vectors, ceil_div(vectors, widest))
+    return across, min(_THREADS // across, rows)
 
 
 def kernel(program: Program, extent: Extent) -> launcher.Kernel:
@@ -141,7 +151,7 @@ def kernel(program: Program, extent: Extent) -> launcher.Kernel:
         *(f"#define {name}(X) {' '.join(_call('X', x) for x in lists[name])}" for name in lists),
         "#define TERMS " + " ".join(f"const float t{n} = {_expression(t)};" for n, t in terms),
     )
-    blocks = extent.blocks * tiling.parts * tiling.tiles
+    blocks = extent.blocks * tiling.parts * ceil_div(extent.columns // tiling.lanes, tiling.across)
     return launcher.Kernel(
         "pass", declarations, blocks, tiling.across * tiling.down, tiling.resident
     )

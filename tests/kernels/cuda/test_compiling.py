@@ -33,6 +33,13 @@ def steps():
     for name in ("doubled", "a photograph", "one wider, one narrower"):
         shape, options = test_resize.CASES[name]
         yield partial(jp.resize, **options), [shape]
+    for axes in (0, 1, 2), (1, 2), 3:
+        yield partial(normed, axes), [(8, 64, 64, 48), (3, 3, 48, 48)]
+
+
+def normed(axes, x, kernel):
+    y = jax.nn.gelu(jax.nn.standardize(jp.conv(x, kernel, padding="SAME"), axes), False)
+    return jax.nn.relu6(y) + jax.nn.softplus(x) * jax.nn.silu(jax.numpy.tanh(y))
 
 
 @pytest.fixture(scope="module")
@@ -49,7 +56,7 @@ def kernels():
 
             patch.setattr(cuda, "compiled", lambda k, _, d=dtype: (found.setdefault(k, d), ""))
             arrays = [jax.ShapeDtypeStruct(shape, dtype) for shape in shapes]
-            jax.jit(step).trace(*arrays).lower(lowering_platforms=("cuda",))
+            jp.accelerate(step).trace(*arrays).lower(lowering_platforms=("cuda",))
     assert {k.name for k in found} == {file.stem for file in cuda.FOLDER.glob("*.cu")}
     return found
 

@@ -11,6 +11,7 @@ from jax import lax
 
 import jaxpool as jp
 from jaxpool._backends.cuda import machine
+from jaxpool._fusion import on_gpu
 from tests.conftest import DEVICES, SEED
 from tests.fusion.programs import BINARY, arguments, program
 from tests.scale.collectives import collectives
@@ -22,8 +23,9 @@ F32, BF16, F16 = np.float32, jnp.bfloat16, np.float16
 
 
 @pytest.fixture(autouse=True)
-def few_multiprocessors(monkeypatch):
-    """So that threads take several steps."""
+def small_scale(monkeypatch):
+    """So that threads take several steps. Passes take any number of channels."""
+    monkeypatch.setattr(on_gpu, "_LANES", 1)
     monkeypatch.setattr(machine, "multiprocessors", lambda: 2)
 
 
@@ -32,19 +34,19 @@ def conv(x, kernel, layout="NHWC"):
 
 
 def fused(fn, *arrays):
-    """A pool that is never used makes images of the arrays, and a sum makes the pass worthwhile."""
+    """A pool makes images of the arrays, and a sum makes the pass worthwhile."""
 
-    def beside_a_pool(*arrays):
-        results = fn(*arrays)
-        pooled = jp.max_pool(arrays[0][..., None], 1, layout="NWC")
-        return results, arrays[0].sum(0), pooled
+    def beside_a_pool(image, *arrays):
+        return fn(*arrays), arrays[0].sum(), jp.max_pool(image, 2, layout="WC")
 
+    arrays = arrays[0], *arrays
     assert jp.explain(jp.accelerate(beside_a_pool), *arrays).fused
     return jp.accelerate(beside_a_pool)(*arrays)[0]
 
 
 @pytest.mark.parametrize("number", range(4))
-def test_random_programs(number, launched):
+def test_random_programs(number, monkeypatch):
+    monkeypatch.setattr(on_gpu, "left_to_xla", lambda *_: set())
     seed = f"{SEED} {number}"
     (_, fn), given = program(seed), arguments(seed)
     results, expected = jp.accelerate(fn)(*given), jax.jit(fn)(*given)
@@ -128,10 +130,11 @@ def test_every_pair_of_special_values():
         np.testing.assert_allclose(result, wanted, 1e-6)
 
 
-@pytest.mark.parametrize("shape", [(1301, 3), (9, 1302), (70, 520), (333, 16)])
-def test_sums_are_exact_and_keep_nan_to_themselves(shape):
+@pytest.mark.parametrize("shape", [(1301, 3), (3, 1302), (70, 520), (333, 16)])
+@pytest.mark.parametrize("axes", [(0, 1), (None,)])
+def test_sums_are_exact_and_keep_nan_to_themselves(shape, axes):
     def fn(x):
-        return [(x * x).sum(axis) for axis in (0, 1, None)]
+        return [(x * x).sum(axis) for axis in axes]
 
     for x in whole(shape, -3, 3), sprinkled(whole(shape, -3, 3), np.nan, 0):
         for result, wanted in zip(fused(fn, x), fn(x)):

@@ -8,6 +8,8 @@
 
 constexpr int kVectors = kColumns / kLanes, kTiles = ceil_div(kVectors, kAcross);
 constexpr int kDown = kThreads / kAcross, kSweep = kDown * kUnroll;
+// With row sums, this many threads of one warp add theirs up.
+constexpr int kTeam = lesser(kAcross, 32);
 constexpr int kSteps = ceil_div(kRows, kParts* kSweep);
 
 struct Bool {
@@ -77,9 +79,8 @@ inline void add_down(const float (&sums)[kLanes], float* totals, int width) {
   __syncthreads();
 }
 
-// With row sums, kAcross divides a warp.
 inline float added_across(float sum) {
-  UNROLLED for (int apart = kAcross / 2; apart; apart /= 2) sum += __shfl_xor_sync(~0u, sum, apart);
+  UNROLLED for (int apart = kTeam / 2; apart; apart /= 2) sum += __shfl_xor_sync(~0u, sum, apart);
   return sum;
 }
 
@@ -154,10 +155,11 @@ KERNEL(PARAMETERS) {
   if (inside) Vector<Type>::store(name##_array, row(k) * kColumns + column, name##_numbers);
       STORED(STORE)
 #undef STORE
-#define STORE(number, term)                                     \
-  row_sum##number = added_across(inside ? row_sum##number : 0); \
-  if (inside && !across)                                        \
-    row_sums[(size_t(tile) * kRowSums + number) * kBlocks * kRows + row(k)] = row_sum##number;
+#define STORE(number, term)                                                                      \
+  row_sum##number = added_across(inside ? row_sum##number : 0);                                  \
+  if (inside && across % kTeam == 0)                                                             \
+    row_sums[(size_t(column / kLanes / kTeam) * kRowSums + number) * kBlocks * kRows + row(k)] = \
+        row_sum##number;
       ROW_SUMS(STORE)
 #undef STORE
     }
