@@ -13,6 +13,7 @@ from jaxpool._backends.cpu import convolution as cpu_convolution
 from jaxpool._backends.cpu import pooling as cpu_pooling
 from jaxpool._backends.cpu import sampling as cpu_sampling
 from jaxpool._backends.cuda import convolution as cuda_convolution
+from jaxpool._backends.cuda import dense_gradient
 from jaxpool._backends.cuda import pooling as cuda_pooling
 from jaxpool._backends.cuda import resizing as cuda_resizing
 from jaxpool._backends.method import Method
@@ -63,7 +64,7 @@ ORDER = {
     **_tried(ALL, segments.METHOD),
     **_tried(ALL, integer_digits.METHOD),
     **_tried(CPU, fft.METHOD, *cpu_convolution.METHODS),
-    **_tried(GPU, cuda_convolution.METHOD),
+    **_tried(GPU, cuda_convolution.METHOD, dense_gradient.METHOD),
     **_tried(CPU | GPU, shifted_products.METHOD),
     **_tried(CPU, row_by_row.METHOD, matmul.PER_GROUP, shifted_products.IN_TURNS),
     **_tried(CPU | GPU, im2col.SHARDED_GROUPS),

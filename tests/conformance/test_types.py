@@ -77,6 +77,7 @@ def test_half_precision_accumulates_in_float32(lowering, dtype, kind, options):
 
 CONVOLUTIONS = {
     "dense": ConvolutionCase((2, 9, 10, 16), (3, 3), 8, dict(padding=1)),
+    "dilated": ConvolutionCase((2, 9, 10, 16), (3, 2), 8, dict(padding=1, dilation=2)),
     "depthwise": ConvolutionCase((2, 12, 15, 16), (5, 5), 16, dict(groups=16, strides=(1, 2))),
     "transposed": ConvolutionCase((2, 5, 6, 16), (4, 3), 8, dict(groups=2, strides=2), True),
 }

@@ -12,7 +12,7 @@ import jax
 import pytest
 
 from jaxpool._backends.cpu import library as cpu
-from jaxpool._backends.cuda import convolution, machine, pooling, resizing
+from jaxpool._backends.cuda import convolution, dense_gradient, machine, pooling, resizing
 from jaxpool._backends.cuda import launcher as cuda
 from jaxpool._plan.target import Target
 from tests.kernels.cuda import emulated
@@ -55,6 +55,7 @@ def allow_cuda_kernels(patch, however_slow=False):
     if not machine.gpus():
         patch.setattr(machine, "toolchain", lambda: None)
         patch.setattr(cuda, "prepare", lambda _: None)
-    of_speed = (*pooling.OF_SPEED, *convolution.OF_SPEED, *resizing.OF_SPEED) * however_slow
-    for method in (*pooling.METHODS, convolution.METHOD, resizing.METHOD):
+    others = convolution, dense_gradient, resizing
+    of_speed = [need for module in (pooling, *others) for need in module.OF_SPEED] * however_slow
+    for method in (*pooling.METHODS, *(module.METHOD for module in others)):
         patch.setattr(method, "needs", tuple(n for n in method.needs if n not in of_speed))

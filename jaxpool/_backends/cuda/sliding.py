@@ -161,7 +161,7 @@ def sliding(
     return launcher.Kernel(name, stated, blocks, THREADS, tile.resident)
 
 
-def axis_type(a: Axis, counted: tuple[Size, Size]) -> str:
+def axis_type(a: Axis, counted: tuple[Size, Size] = (0, 0)) -> str:
     """`counted` is the padding that a mean's divisor includes."""
     numbers = (a.size, a.window, a.stride, a.dilation, a.before, a.outputs)
     return f"Axis<{', '.join(map(str, (*numbers, -counted[0], a.size + counted[1])))}>"

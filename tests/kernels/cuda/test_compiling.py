@@ -33,6 +33,8 @@ def steps():
     for name in ("doubled", "a photograph", "one wider, one narrower"):
         shape, options = test_resize.CASES[name]
         yield partial(jp.resize, **options), [shape]
+    for channels in 64, 72, 128:  # one for each type
+        yield partial(jp.conv, dilation=2), [(8, 33, 33, channels), (3, 3, channels, 128)]
     for axes in (0, 1, 2), (1, 2), 3:
         yield partial(normed, axes), [(8, 64, 64, 48), (3, 3, 48, 48)]
 

@@ -111,6 +111,25 @@ PLANES = dict(layouts=("NCHW", "OIHW"))
 
 
 @pytest.mark.parametrize(
+    ("dtype", "shape", "window", "features", "options"),
+    [
+        (BF16, (2, 9, 10, 72), (2, 1), 136, dict(dilation=(3, 1), padding=[(2, 1), (0, 1)])),
+        (F16, (3, 8, 17, 8), (2, 3), 24, dict(dilation=2, strides=(1, 2), padding=1)),
+        (BF16, (1, 7, 6, 16), (1, 2), 128, dict(PLANES, dilation=4, padding="SAME")),
+        (F16, (3, 361, 40), (2,), 8, dict(dilation=16, padding=[(16, 0)])),
+    ],
+)
+def test_dilated_kernel_gradients(launched, dtype, shape, window, features, options):
+    options = dict(options)
+    case = ConvolutionCase(shape, window, features, options, layouts=options.pop("layouts", None))
+    x, *others = case.arguments(lambda shape, seed: whole(shape, -1, 1, seed, dtype))
+    run = case.compiled("auto")
+    for given in x, sprinkled(x, np.nan, 0):
+        assert_equal(run(given, *others)[2], case.expected(given, *others)[2])
+    assert launched == ["dense_gradient"]
+
+
+@pytest.mark.parametrize(
     ("dtype", "shape", "window", "options"),
     [
         (BF16, (2, 19, 9, 72), (3, 3), dict(padding=1)),

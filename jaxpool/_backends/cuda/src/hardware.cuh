@@ -25,19 +25,27 @@ struct Float32 {
   }
 };
 
-#define PAIRED_INSTRUCTIONS(pair)                                              \
-  static Word rounded(float low, float high) {                                 \
-    Word word;                                                                 \
-    asm("cvt.rn." pair ".f32 %0, %1, %2;" : "=r"(word) : "f"(high), "f"(low)); \
-    return word;                                                               \
-  }                                                                            \
-  static Word larger(Word a, Word b) {                                         \
-    asm("max.NaN." pair " %0, %0, %1;" : "+r"(a) : "r"(b));                    \
-    return a;                                                                  \
-  }                                                                            \
-  static Word smaller(Word a, Word b) {                                        \
-    asm("min.NaN." pair " %0, %0, %1;" : "+r"(a) : "r"(b));                    \
-    return a;                                                                  \
+// `add_product` is a warp's: it adds 16x16 times 16x8 numbers, which its threads hold in turn.
+#define PAIRED_INSTRUCTIONS(type, pair)                                            \
+  static Word rounded(float low, float high) {                                     \
+    Word word;                                                                     \
+    asm("cvt.rn." pair ".f32 %0, %1, %2;" : "=r"(word) : "f"(high), "f"(low));     \
+    return word;                                                                   \
+  }                                                                                \
+  static void add_product(float (&sums)[4], const Word(&a)[4], Word b0, Word b1) { \
+    asm("mma.sync.aligned.m16n8k16.row.col.f32." type "." type                     \
+        ".f32 "                                                                    \
+        "{%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, {%0, %1, %2, %3};"          \
+        : "+f"(sums[0]), "+f"(sums[1]), "+f"(sums[2]), "+f"(sums[3])               \
+        : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "r"(b0), "r"(b1));           \
+  }                                                                                \
+  static Word larger(Word a, Word b) {                                             \
+    asm("max.NaN." pair " %0, %0, %1;" : "+r"(a) : "r"(b));                        \
+    return a;                                                                      \
+  }                                                                                \
+  static Word smaller(Word a, Word b) {                                            \
+    asm("min.NaN." pair " %0, %0, %1;" : "+r"(a) : "r"(b));                        \
+    return a;                                                                      \
   }
 
 struct Bfloat16 {
@@ -56,7 +64,7 @@ struct Bfloat16 {
            (widened(a, 1) > widened(b, 1) ? 0xffff0000 : 0);
 #endif
   }
-  PAIRED_INSTRUCTIONS("bf16x2")
+  PAIRED_INSTRUCTIONS("bf16", "bf16x2")
 };
 
 struct Float16 {
@@ -72,7 +80,7 @@ struct Float16 {
     asm("set.gt.u32.f16x2 %0, %0, %1;" : "+r"(a) : "r"(b));
     return a;
   }
-  PAIRED_INSTRUCTIONS("f16x2")
+  PAIRED_INSTRUCTIONS("f16", "f16x2")
 };
 
 // Exact for powers of two, and otherwise within a unit in the last place.
@@ -91,4 +99,29 @@ inline float quotient(float a, float b) {
 inline float pinned(float value) {
   asm volatile("" : "+f"(value));
   return value;
+}
+
+// Starts to copy 16 bytes to shared memory, or zeros if they are not `wanted`.
+inline void copy_later(void* shared, const void* source, bool wanted) {
+  const unsigned target = __cvta_generic_to_shared(shared);
+  asm volatile("cp.async.cg.shared.global [%0], [%1], 16, %2;" ::"r"(target), "l"(source),
+               "r"(wanted ? 16 : 0)
+               : "memory");
+}
+
+// Ends a group of such copies. A thread can wait for all its groups but the last `Pending`.
+inline void close_copies() { asm volatile("cp.async.commit_group;" ::: "memory"); }
+template <int Pending>
+void await_copies() {
+  asm volatile("cp.async.wait_group %0;" ::"n"(Pending) : "memory");
+}
+
+// A warp loads four matrices of 8x8 halves, each thread pointing at one row. Thread `t` gets of
+// each the numbers in column `t / 4`, from row `t % 4 * 2` and the next.
+inline void load_transposed(Word (&words)[4], const void* row) {
+  const unsigned source = __cvta_generic_to_shared(row);
+  asm volatile("ldmatrix.sync.aligned.m8n8.x4.trans.shared.b16 {%0, %1, %2, %3}, [%4];"
+               : "=r"(words[0]), "=r"(words[1]), "=r"(words[2]), "=r"(words[3])
+               : "r"(source)
+               : "memory");
 }

@@ -62,7 +62,7 @@ def _sub_images(x: Array, axes: Axes, residues: tuple[range, ...], flags: Flags)
     )
 
 
-def _splits_into_subimages(p: ConvProblem) -> bool:
+def splits_into_subimages(p: ConvProblem) -> bool:
     return p.is_dilated and all(
         a.stride == 1
         and a.before % a.dilation == a.after % a.dilation == 0
@@ -78,5 +78,5 @@ METHOD = Method(
     Kind.KERNEL_GRADIENT,
     *DENSE_FLOATS,
     ONE_DEVICE,
-    Need(_splits_into_subimages, "it needs a dilation that divides the padding"),
+    Need(splits_into_subimages, "it needs a dilation that divides the padding"),
 )

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <math.h>
+#include <stddef.h>
 
 #define UNROLLED
 #define ROLLED
@@ -16,7 +17,32 @@ struct Index {
 };
 extern Index blockIdx, threadIdx;
 void __syncthreads();
-float __shfl_xor_sync(unsigned, float value, int apart);
+// What each thread of this one's warp gave. All threads of a block take part.
+const void* const* in_warp(const void* mine);
+
+inline float __shfl_xor_sync(unsigned, float value, int apart) {
+  const float other = *static_cast<const float*>(in_warp(&value)[threadIdx.x % 32 ^ apart]);
+  __syncthreads();
+  return other;
+}
+
+inline void load_transposed(Word (&words)[4], const void* row) {
+  const auto rows = reinterpret_cast<const unsigned short* const*>(in_warp(row));
+  const int lane = threadIdx.x % 32;
+  for (int n = 0, k = lane % 4 * 2; n < 4; ++n, k += 8) {
+    words[n] = rows[k][lane / 4] | Word(rows[k + 1][lane / 4]) << 16;
+  }
+  __syncthreads();
+}
+
+// A copy spoils its target at once, and arrives as late as it may.
+void copy_later(void* shared, const void* source, bool wanted);
+void close_copies();
+void await_copies(int pending);
+template <int Pending>
+void await_copies() {
+  await_copies(Pending);
+}
 
 inline float __uint_as_float(Word word) { return __builtin_bit_cast(float, word); }
 inline Word __float_as_uint(float value) { return __builtin_bit_cast(Word, value); }
@@ -48,6 +74,20 @@ struct Emulated {
   }
   static Word larger(Word a, Word b) { return kept(a, b, exceeds(a, b)); }
   static Word smaller(Word a, Word b) { return kept(a, b, exceeds(b, a)); }
+
+  static void add_product(float (&sums)[4], const Word (&a)[4], Word b0, Word b1) {
+    const Word mine[] = {a[0], a[1], a[2], a[3], b0, b1};
+    const auto words = reinterpret_cast<const Word* const*>(in_warp(mine));
+    const int lane = threadIdx.x % 32;
+    for (int n = 0; n < 4; ++n) {
+      for (int k = 0; k < 16; ++k) {
+        const Word left = words[lane / 4 * 4 + k % 8 / 2][k / 8 * 2 + n / 2];
+        const Word right = words[(lane % 4 * 2 + n % 2) * 4 + k % 8 / 2][4 + k / 8];
+        sums[n] += widened(left, k % 2) * widened(right, k % 2);
+      }
+    }
+    __syncthreads();
+  }
 
  private:
   static Word where(Word a, Word b, bool (*holds)(float, float)) {

@@ -5,7 +5,10 @@
 #include <array>
 #include <cstdio>
 #include <cstdlib>
+#include <cstring>
+#include <list>
 #include <tuple>
+#include <utility>
 
 #include "hardware.cuh"
 
@@ -20,6 +23,10 @@ char stacks[kMostThreads][kStackBytes];
 ucontext_t scheduler, threads[kMostThreads];
 std::array<void*, kMostArrays> arrays;
 unsigned finished;
+
+using Copies = std::list<std::pair<void*, const void*>>;
+Copies open_copies[kMostThreads];
+std::list<Copies> closed_copies[kMostThreads];
 
 void run_thread() {
   std::apply(entry, arrays);
@@ -59,14 +66,27 @@ void run_block(unsigned count) {
 
 void __syncthreads() { pass(threads[threadIdx.x], scheduler); }
 
-// All threads of a block take part.
-float __shfl_xor_sync(unsigned, float value, int apart) {
-  static float values[kMostThreads];
-  values[threadIdx.x] = value;
+const void* const* in_warp(const void* mine) {
+  static const void* given[kMostThreads];
+  given[threadIdx.x] = mine;
   __syncthreads();
-  value = values[threadIdx.x ^ apart];
-  __syncthreads();
-  return value;
+  return given + threadIdx.x / 32 * 32;
+}
+
+void copy_later(void* shared, const void* source, bool wanted) {
+  static const char zeros[16] = {};
+  std::memset(shared, 0xff, 16);
+  open_copies[threadIdx.x].push_back({shared, wanted ? source : zeros});
+}
+
+void close_copies() {
+  closed_copies[threadIdx.x].push_back(std::exchange(open_copies[threadIdx.x], {}));
+}
+
+void await_copies(int pending) {
+  for (auto& groups = closed_copies[threadIdx.x]; groups.size() > pending; groups.pop_front()) {
+    for (auto [target, source] : groups.front()) std::memcpy(target, source, 16);
+  }
 }
 
 int main(int count, char** arguments) {
