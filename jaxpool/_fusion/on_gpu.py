@@ -11,11 +11,13 @@ from jaxpool._backends.cuda import machine
 from jaxpool._fusion.terms import KEEPING_ORDER, Reach, Term, Terms
 from jaxpool._jax.batch_splits import BatchSplit
 from jaxpool._jax.primitive import kind_of
+from jaxpool._plan.kinds import Kind
 from jaxpool._plan.plans import Convolution
 from jaxpool._plan.sizes import INDEX_LIMIT
 from jaxpool._rewrite.graph import Graph, Node, Value
 
 _HOPPER = 90
+_ADDS = ("add", "jaxpool_add_broadcast")
 _LANES = 4
 """With fewer channels to a load, a pass cannot keep the memory busy."""
 REACH = Reach(
@@ -28,7 +30,7 @@ REACH = Reach(
 
 def left_to_xla(graph: Graph, split: BatchSplit | None) -> set[Value]:
     """The values that are better not terms. Each connected set of terms is taken or left whole."""
-    left = _tails(graph, Terms(graph, REACH, split, ()))
+    left = _tails(graph, Terms(graph, REACH, split, ())) | set(_residual_sums(graph))
     terms = Terms(graph, REACH, split, left)
     values, seen = defaultdict[Term, list[Value]](list), set[Term]()
     for value, term in terms.of.items():
@@ -72,6 +74,23 @@ def _tails(graph: Graph, terms: Terms) -> set[Value]:
     return tails
 
 
+def _residual_sums(graph: Graph) -> Iterator[Value]:
+    """cuDNN adds a bias and then another image to a dense convolution's result as it stores it."""
+
+    def plus(x: Value, size: int) -> Value | None:
+        add = x.consumers[0] if len(x.consumers) == 1 else None
+        fits = (
+            add and add.name in _ADDS and {y.aval.size for y in add.inputs} == {size, x.aval.size}
+        )
+        return add.outputs[0] if add and fits else None
+
+    for node in graph.nodes:
+        if kind_of(node.equation) is Kind.CONV and node.params["plan"].groups == 1:
+            biased = plus(node.outputs[0], node.aval.shape[-1]) or node.outputs[0]
+            if total := plus(biased, node.aval.size):
+                yield from (biased, total)
+
+
 def _connected(first: Term, seen: set[Term]) -> Iterator[Term]:
     waiting = [first]
     while waiting:
@@ -95,7 +114,7 @@ def _fuses(node: Node, terms: Terms) -> bool:
         return False
     if kind_of(node.equation):
         return not isinstance(node.params["plan"], Convolution)
-    return _is_elementwise(node) or node.name == "dot_general"
+    return (_is_elementwise(node) and node.name not in _ADDS) or node.name == "dot_general"
 
 
 def _reorders(node: Node) -> bool:

@@ -10,7 +10,7 @@ constexpr int kTaps = Down::kWindow * Across::kWindow, kDepth = 32;
 constexpr int kInputTiles = ceil_div(kInputs, kInputTile);
 constexpr int kOutputTiles = ceil_div(kOutputs, kOutputTile);
 constexpr int kPixels = kImages * Down::kOutputs * Across::kOutputs;
-constexpr int kSteps = ceil_div(kPixels, kDepth * kParts);
+constexpr int kSteps = ceil_div(kPixels, kDepth* kParts);
 // A warp's part of the tile is made of squares of 16 by 16.
 constexpr int kWarpsAcross = kThreads / 64;
 constexpr int kSquaresDown = kInputTile / 32, kSquaresAcross = kOutputTile / 16 / kWarpsAcross;
@@ -31,7 +31,8 @@ struct Stage {
     UNROLLED for (int n = 0; n < Width / 8; n += 8) {
       const int chunk = n + threadIdx.x % 8, channel = first + 8 * chunk;
       const bool exists = wanted && (Channels % Width == 0 || channel < Channels);
-      copy_later(at(pixel, chunk), array + (exists ? source * (Channels / 8) + channel / 8 : 0), exists);
+      copy_later(at(pixel, chunk), array + (exists ? source * (Channels / 8) + channel / 8 : 0),
+                 exists);
     }
   }
 
@@ -76,8 +77,10 @@ KERNEL(const Chunk* __restrict__ x, const Chunk* __restrict__ g, float* __restri
       fetch(round + stage + kStages - 1, (stage + kStages - 1) % kStages);
       UNROLLED for (int depth = 0; depth < kDepth; depth += 16) {
         Word a[kSquaresDown][4], b[kSquaresAcross][4];
-        UNROLLED for (int i = 0; i < kSquaresDown; ++i) inputs[stage].load_square(a[i], depth, top + i);
-        UNROLLED for (int j = 0; j < kSquaresAcross; ++j) gradients[stage].load_square(b[j], depth, left + j);
+        UNROLLED for (int i = 0; i < kSquaresDown; ++i) inputs[stage].load_square(a[i], depth,
+                                                                                  top + i);
+        UNROLLED for (int j = 0; j < kSquaresAcross; ++j) gradients[stage].load_square(b[j], depth,
+                                                                                       left + j);
         UNROLLED for (int i = 0; i < kSquaresDown; ++i) {
           UNROLLED for (int j = 0; j < 2 * kSquaresAcross; ++j) {
             Element::add_product(sums[i][j], a[i], b[j / 2][j % 2], b[j / 2][j % 2 + 2]);
@@ -96,7 +99,8 @@ KERNEL(const Chunk* __restrict__ x, const Chunk* __restrict__ g, float* __restri
       const int output = first_output + 16 * left + 8 * j + lane % 4 * 2;
       const float* pair = sums[i / 2][j] + i % 2 * 2;
       if (input >= kInputs || output >= kOutputs) continue;
-      *reinterpret_cast<Memory<8>*>(matrix + input * kOutputs + output) = {__float_as_uint(pair[0]), __float_as_uint(pair[1])};
+      *reinterpret_cast<Memory<8>*>(matrix + input * kOutputs + output) = {
+          __float_as_uint(pair[0]), __float_as_uint(pair[1])};
     }
   }
 }
