@@ -71,10 +71,10 @@ def accelerate(
 
     Use it in place of `jax.jit`, `nnx.jit` or `eqx.filter_jit`, or inside them. Every
     `lax.reduce_window` with max, min or add and every `lax.conv_general_dilated` is replaced, at
-    any depth, and so are the forms that JAX differentiates them into. On a CPU, the norms and
-    activations between them are fused. Results are lax's, except that sums accumulate in at least
-    float32, the first of tied elements wins, and NaN is kept. `explain` lists what is replaced,
-    what is fused, and what is left.
+    any depth, and so are the forms that JAX differentiates them into. With the kernels, the norms
+    and activations between them are fused. Results are lax's, except that sums accumulate in at
+    least float32, the first of tied elements wins, and NaN is kept. `explain` lists what is
+    replaced, what is fused, and what is left.
 
     Arrays are traced. Anything else, Python numbers included, is a constant, and a new value is a
     new trace: pass a number that changes as an array. `fn` gets copies of its pytrees, so return

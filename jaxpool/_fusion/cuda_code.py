@@ -1,5 +1,6 @@
 """A pass's terms as a program for a CUDA kernel."""
 
+import math
 from collections.abc import Sequence
 
 import numpy as np
@@ -26,7 +27,8 @@ class CudaCode:
     def __init__(self, step: Pass, split: BatchSplit | None) -> None:
         self.operands = [leaf for leaf in step.leaves if leaf.operation != "constant"]
         self.results, self.broadcasts = step.results, not split
-        self._extent = step.extent.of_a_shard(split.shards if split else 1)
+        self._shards = split.shards if split else 1
+        self._extent = step.extent.of_a_shard(self._shards)
         self._step, self.sources = step, dict[Term, Value]()
         terms = [leaf for leaf in step.leaves if leaf.operation == "constant"]
         terms += (term for term in step.terms if term.operation != "sum")
@@ -48,9 +50,8 @@ class CudaCode:
         return [self._numbers[term] for term in terms]
 
     def _operand(self, leaf: Term) -> passes.Operand:
-        if leaf.operation == "array" and (cut := _cut_from(leaf.source)):
-            self.sources[leaf], start = cut
-            stretch = passes.Stretch(start, leaf.source.aval.shape[-1], cut[0].aval.shape[-1])
+        if leaf.operation == "array" and (cut := _cut_from(leaf.source, self._shards)):
+            self.sources[leaf], stretch = cut
             return passes.Operand(Role.FULL, leaf.dtype, stretch=stretch)
         if leaf.operation != "spread":
             return passes.Operand(Role.FULL, leaf.dtype)
@@ -66,21 +67,14 @@ class CudaCode:
         return passes.Result(role, np.dtype(np.float32), *self._of(term.arguments))
 
 
-def _cut_from(x: Value) -> tuple[Value, int] | None:
-    """The array of which it is some channels, as a concatenation's gradient is, and the first."""
-    if (node := x.made_by("slice", "split")) is None or x.aval.ndim < 2:
+def _cut_from(x: Value, shards: int) -> tuple[Value, passes.Stretch] | None:
+    """The array of which it is some channels, as a concatenation's gradient is, and which."""
+    if (node := x.made_by("slice", "split")) is None or set(node.params.get("strides") or ()) - {1}:
         return None
-    whole = node.inputs[0]
-    if whole.aval.shape[:-1] != x.aval.shape[:-1] or whole.aval.size > INDEX_LIMIT:
+    whole, (*pixels, length) = node.inputs[0], x.aval.shape
+    *same, pitch = whole.aval.shape
+    if same != pixels or length == pitch or math.prod(pixels) % shards:
         return None
-    if node.name == "split":
-        return whole, sum(
-            part.aval.shape[-1]
-            for part in node.outputs[: node.outputs.index(x)]
-            if node.params["axis"] == x.aval.ndim - 1
-        )
-    return (
-        None
-        if set(node.params["strides"] or [1]) != {1}
-        else (whole, node.params["start_indices"][-1])
-    )
+    earlier = sum(part.aval.shape[-1] for part in node.outputs[: node.outputs.index(x)])
+    start = node.params.get("start_indices", [earlier])[-1]
+    return (whole, passes.Stretch(start, length, pitch)) if whole.aval.size < INDEX_LIMIT else None

@@ -78,11 +78,9 @@ def _residual_sums(graph: Graph) -> Iterator[Value]:
     """cuDNN adds a bias and then another image to a dense convolution's result as it stores it."""
 
     def plus(x: Value, size: int) -> Value | None:
-        add = x.consumers[0] if len(x.consumers) == 1 else None
-        fits = (
-            add and add.name in _ADDS and {y.aval.size for y in add.inputs} == {size, x.aval.size}
-        )
-        return add.outputs[0] if add and fits else None
+        if len(x.consumers) != 1 or not (add := x.consumers[0]) or add.name not in _ADDS:
+            return None
+        return add.outputs[0] if {y.aval.size for y in add.inputs} == {size, x.aval.size} else None
 
     for node in graph.nodes:
         if kind_of(node.equation) is Kind.CONV and node.params["plan"].groups == 1:

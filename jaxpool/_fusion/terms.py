@@ -129,7 +129,7 @@ class Terms:
             else:
                 break
         if value.literal is not None and value.aval.size == 1:
-            return self._constant(np.ravel(value.literal)[0])
+            return self._constant(np.asarray(value.literal, value.aval.dtype).flat[0])
         if value.aval.size == size:
             return self.array(value)
         return self._term("spread", size=size, source=value, runs=runs, dtype=value.aval.dtype)

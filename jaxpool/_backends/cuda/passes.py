@@ -20,7 +20,7 @@ _REGISTERS, _MOST_RESIDENT = 2**16, 4
 _SPARE_REGISTERS, _MOST_REGISTERS = 28, 128
 _FEW_HELD, _MOST_HELD = 24, 72
 """Numbers of small operands and sums. To load many repays only over many steps."""
-_BYTES_UNDER_WAY, _MOST_ROWS = 64, 8
+_BYTES_UNDER_WAY, _MOST_ROWS, _MOST_UNROLLED_TERMS = 64, 8, 256
 
 
 class Stretch(NamedTuple):
@@ -100,6 +100,7 @@ def _tiling(program: Program, extent: Extent) -> Tiling:
     vectors, loaded = extent.columns // lanes, lanes * max(sum(full), 1)
     across, down = _block(vectors, extent.rows, count)
     unroll = _BYTES_UNDER_WAY * (1 + adds_up) // loaded
+    unroll = min(unroll, _MOST_UNROLLED_TERMS // max(len(program.terms), 1))
     unroll = max(min(unroll, _MOST_ROWS, ceil_div(extent.rows, down)), 1)
     registers = _SPARE_REGISTERS + lanes * held + unroll * loaded // 4 + len(program.terms) // 2
     resident = min(_REGISTERS // (_THREADS * min(registers, _MOST_REGISTERS)), _MOST_RESIDENT)

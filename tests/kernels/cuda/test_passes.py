@@ -1,7 +1,5 @@
 """A GPU's fused passes against JAX: on a GPU, or else emulated with every access checked."""
 
-from functools import partial
-
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -171,9 +169,49 @@ def test_xla_keeps_what_has_no_sum_and_what_it_stores_in_another_order(fn):
     assert not jp.explain(fn, X, KERNEL).fused
 
 
+def test_xla_keeps_odd_channels_and_what_it_would_fuse_with_other_work(monkeypatch):
+    def snake(x, k):
+        y = jax.nn.standardize(conv(x, k), (0, 1, 2))
+        return y + jnp.sin(y) ** 2
+
+    monkeypatch.setattr(on_gpu, "_LANES", 4)
+    assert jp.explain(normed, X, KERNEL).fused
+    assert not jp.explain(normed, X, KERNEL[..., :7]).fused
+    assert not jp.explain(snake, X, KERNEL).fused
+
+
+def test_xla_keeps_a_random_mask_and_cudnn_a_residual_sum():
+    def block(x, k, key):
+        y = jax.nn.standardize(conv(x, k) + k[0, 0, 0] + x, (0, 1, 2))
+        return jnp.where(jax.random.bernoulli(key, 0.9, y.shape), y, 0)
+
+    step, given = jax.grad(lambda *a: (block(*a) * a[0]).sum()), (X, KERNEL, jax.random.key(0))
+    report = jp.explain(step, *given)
+    assert report.fused[0].operations == ("sum", "mul", "sum")
+    assert not any("lt" in each.operations for each in report.fused)
+    assert_close(jp.accelerate(step)(*given), jax.jit(step)(*given), tolerance=1e-4)
+
+
+@pytest.mark.parametrize(
+    "operation",
+    [
+        lambda x: jp.max_pool(x, 3, 2),
+        lambda x: jp.median_pool(x, 2),
+        lambda x: jp.adaptive_avg_pool(x, 3),
+        lambda x: jp.resize(x, scale=2),
+        lambda x: jp.unfold(x, 2),
+        lambda x: jp.grid_sample(x, X[..., :2]),
+        lambda x: jp.avg_pool(x, 3, 1, 1, padding_mode="reflect"),
+    ],
+)
+def test_passes_beside_other_operations(operation):
+    step = jax.grad(lambda x, k: jnp.sin(operation(normed(x, k))).sum())
+    assert_close(jp.accelerate(step)(X, KERNEL), jax.jit(step)(X, KERNEL), tolerance=1e-4)
+
+
 def test_before_hopper_only_halves_are_stored_channels_last(monkeypatch):
     monkeypatch.setattr(machine, "capability", lambda: 86)
-    assert not jp.explain(partial(normed), X, KERNEL).fused
+    assert not jp.explain(normed, X, KERNEL).fused
     assert jp.explain(normed, X.astype(BF16), KERNEL.astype(BF16)).fused
 
 
@@ -181,8 +219,10 @@ def test_before_hopper_only_halves_are_stored_channels_last(monkeypatch):
 @pytest.mark.skipif(jax.device_count() < DEVICES, reason="there are too few devices")
 @pytest.mark.parametrize("axes", [(0, 1, 2), (1, 2), (3,)])
 def test_a_split_batch(axes, launched):
-    mesh = mesh_of(N=2)
-    step = jax.value_and_grad(lambda x, k: (normed(x, k, axes=axes) * x).sum(), (0, 1))
+    def loss(x, k):
+        return (normed(x, k, axes=axes) * jnp.tile(x, 2)[..., 4:20]).sum()
+
+    mesh, step = mesh_of(N=2), jax.value_and_grad(loss, (0, 1))
     given = jax.device_put((X, KERNEL), (split(mesh, "N"), split(mesh)))
     with jax.set_mesh(mesh):
         compiled = jp.accelerate(step).lower(*given).compile()
