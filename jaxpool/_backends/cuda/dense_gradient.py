@@ -59,7 +59,7 @@ def _fits_32_bits(p: ConvProblem) -> bool:
 
 OF_SPEED = (
     Need(
-        lambda p: _NARROW**2 <= p.inputs * p.outputs <= _WIDE**2 or not splits_into_subimages(p),
+        lambda p: p.inputs * p.outputs <= _WIDE**2 or not splits_into_subimages(p),
         "cuDNN is faster on sub-images",
     ),
 )

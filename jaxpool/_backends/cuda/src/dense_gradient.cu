@@ -11,9 +11,9 @@ constexpr int kInputTiles = ceil_div(kInputs, kInputTile);
 constexpr int kOutputTiles = ceil_div(kOutputs, kOutputTile);
 constexpr int kPixels = kImages * Down::kOutputs * Across::kOutputs;
 constexpr int kSteps = ceil_div(kPixels, kDepth* kParts);
-// A warp's part of the tile is made of squares of 16 by 16.
-constexpr int kWarpsAcross = kThreads / 64;
-constexpr int kSquaresDown = kInputTile / 32, kSquaresAcross = kOutputTile / 16 / kWarpsAcross;
+static_assert(kThreads == 4 * kDepth);
+// A warp has a quarter of the tile, in squares of 16 by 16.
+constexpr int kSquaresDown = kInputTile / 32, kSquaresAcross = kOutputTile / 32;
 
 using Chunk = Memory<16>;
 
@@ -25,20 +25,23 @@ struct Stage {
 
   Chunk* at(int pixel, int chunk) { return &chunks[pixel][chunk ^ pixel % 8]; }
 
-  // Eight threads share a pixel. Channels that the array lacks, and unwanted pixels, are zeros.
+  // Four threads share a pixel. Channels that the array lacks, and unwanted pixels, are zeros.
   template <int Channels>
   void fetch(int pixel, const Chunk* array, unsigned source, int first, bool wanted) {
-    UNROLLED for (int n = 0; n < Width / 8; n += 8) {
-      const int chunk = n + threadIdx.x % 8, channel = first + 8 * chunk;
-      const bool exists = wanted && (Channels % Width == 0 || channel < Channels);
-      copy_later(at(pixel, chunk), array + (exists ? source * (Channels / 8) + channel / 8 : 0),
-                 exists);
+    const int mine = threadIdx.x % 4;
+    const Chunk* start = array + (source * (Channels / 8) + first / 8 + mine);
+    UNROLLED for (int n = 0; n < Width / 8; n += 4) {
+      const bool exists = Channels % Width == 0 || first + 8 * (mine + n) < Channels;
+      copy_later(at(pixel, mine + n % 8) + n / 8 * 8, start + n, wanted && exists);
     }
   }
 
-  void load_square(Word (&quarters)[4], int depth, int square) {
-    const int lane = threadIdx.x % 32;
-    load_transposed(quarters, at(depth + lane % 8 + lane / 16 * 8, 2 * square + lane / 8 % 2));
+  // The quarters come in the order in which a product's factor takes its registers.
+  void load_square(Word (&quarters)[4], int half, int square, bool is_left) {
+    const int lane = threadIdx.x % 32, fast = lane / 8 % 2, slow = lane / 16;
+    const Chunk* row =
+        at(lane % 8 + 8 * (is_left ? slow : fast), 2 * square + (is_left ? fast : slow));
+    load_transposed(quarters, row + half * 2 * Width);
   }
 };
 
@@ -50,43 +53,54 @@ KERNEL(const Chunk* __restrict__ x, const Chunk* __restrict__ g, float* __restri
   __shared__ Stage<kInputTile> inputs[kStages];
   __shared__ Stage<kOutputTile> gradients[kStages];
 
+  // Neighbouring threads store pixels that are four apart, and so lie in different banks.
+  const unsigned quad = threadIdx.x / 4, place = quad / 8 * 8 + quad % 2 * 4 + quad % 8 / 2;
   const auto fetch = [&](int step, int stage) {
-    UNROLLED for (int n = 0; n < kDepth; n += kThreads / 8) {
-      const unsigned place = n + threadIdx.x / 8, pixel = (step * kParts + part) * kDepth + place;
-      const unsigned line = pixel / Across::kOutputs, image = line / Down::kOutputs;
-      const int row = Down::input(line % Down::kOutputs, tap / Across::kWindow);
-      const int column = Across::input(pixel % Across::kOutputs, tap % Across::kWindow);
-      const bool exists = pixel < kPixels;
-      const bool inside = exists && within(row, Down::kSize) && within(column, Across::kSize);
-      const unsigned source = (image * Down::kSize + row) * Across::kSize + column;
-      inputs[stage].fetch<kInputs>(place, x, source, first_input, inside);
-      gradients[stage].fetch<kOutputs>(place, g, pixel, first_output, exists);
-    }
+    const unsigned pixel = (step * kParts + part) * kDepth + place;
+    const unsigned line = pixel / Across::kOutputs, image = line / Down::kOutputs;
+    const int row = Down::input(line % Down::kOutputs, tap / Across::kWindow);
+    const int column = Across::input(pixel % Across::kOutputs, tap % Across::kWindow);
+    const bool exists = pixel < kPixels;
+    const bool inside = exists & within(row, Down::kSize) & within(column, Across::kSize);
+    const unsigned source = (image * Down::kSize + row) * Across::kSize + column;
+    inputs[stage].fetch<kInputs>(place, x, source, first_input, inside);
+    gradients[stage].fetch<kOutputs>(place, g, pixel, first_output, exists);
     close_copies();
   };
 
   const int warp = threadIdx.x / 32;
-  const int top = warp / kWarpsAcross * kSquaresDown, left = warp % kWarpsAcross * kSquaresAcross;
+  const int top = warp / 2 * kSquaresDown, left = warp % 2 * kSquaresAcross;
+  // Half a stage is loaded while the half before it is multiplied.
+  Word a[2][kSquaresDown][4], b[2][kSquaresAcross][4];
+  const auto load = [&](int stage, int half) {
+    UNROLLED for (int i = 0; i < kSquaresDown; ++i) inputs[stage].load_square(a[half][i], half,
+                                                                              top + i, true);
+    UNROLLED for (int j = 0; j < kSquaresAcross; ++j) gradients[stage].load_square(b[half][j], half,
+                                                                                   left + j, false);
+  };
   float sums[kSquaresDown][2 * kSquaresAcross][4] = {};
-  UNROLLED for (int step = 0; step < kStages - 1; ++step) fetch(step, step);
+  const auto multiply = [&](int half) {
+    UNROLLED for (int i = 0; i < kSquaresDown; ++i) {
+      UNROLLED for (int j = 0; j < 2 * kSquaresAcross; ++j) {
+        const Word* pair = b[half][j / 2] + j % 2 * 2;
+        Element::add_product(sums[i][j], a[half][i], pair[0], pair[1]);
+      }
+    }
+  };
+
+  UNROLLED for (int step = 0; step < kStages; ++step) fetch(step, step);
+  await_copies<kStages - 1>();
+  __syncthreads();
+  load(0, 0);
   ROLLED for (int round = 0; round < kSteps; round += kStages) {
     UNROLLED for (int stage = 0; stage < kStages; ++stage) {
-      if (round + stage >= kSteps) break;
+      load(stage, 1);
+      multiply(0);
       await_copies<kStages - 2>();
       __syncthreads();
-      fetch(round + stage + kStages - 1, (stage + kStages - 1) % kStages);
-      UNROLLED for (int depth = 0; depth < kDepth; depth += 16) {
-        Word a[kSquaresDown][4], b[kSquaresAcross][4];
-        UNROLLED for (int i = 0; i < kSquaresDown; ++i) inputs[stage].load_square(a[i], depth,
-                                                                                  top + i);
-        UNROLLED for (int j = 0; j < kSquaresAcross; ++j) gradients[stage].load_square(b[j], depth,
-                                                                                       left + j);
-        UNROLLED for (int i = 0; i < kSquaresDown; ++i) {
-          UNROLLED for (int j = 0; j < 2 * kSquaresAcross; ++j) {
-            Element::add_product(sums[i][j], a[i], b[j / 2][j % 2], b[j / 2][j % 2 + 2]);
-          }
-        }
-      }
+      load((stage + 1) % kStages, 0);
+      fetch(round + stage + kStages, stage);
+      multiply(1);
     }
   }
   await_copies<0>();
