@@ -84,9 +84,11 @@ JAXPOOL_INLINE void write_with(Use&& use, const Lanes& lanes, float* result, Ind
   float* const to = result + channel;
   if (!affine)
     return use([&](Index at, Floats sum) JAXPOOL_INLINED { lanes.store(to + at, total(sum)); });
-  const Affine::Vector finished(*affine, channel);
-  use([&](Index at, Floats sum)
-          JAXPOOL_INLINED { lanes.store(to + at, finished(total(sum), lanes, to + at)); });
+  affine->with_vectors([&](auto at_column) JAXPOOL_INLINED {
+    const auto finished = at_column(channel);
+    use([&](Index at, Floats sum)
+            JAXPOOL_INLINED { lanes.store(to + at, finished(total(sum), lanes, to + at)); });
+  });
 }
 
 template <bool Depthwise>

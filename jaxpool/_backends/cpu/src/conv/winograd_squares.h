@@ -46,7 +46,8 @@ bool transform_back(Matrices from, Index row, Index channels, const Square<Trans
                              zeros += v * 0.f;
                            });
     };
-    image.affine ? store_all(Affine::Vector(*image.affine, image.column + c))
+    image.affine ? image.affine->with_vectors(
+                       [&](auto at) JAXPOOL_INLINED { store_all(at(image.column + c)); })
                  : store_all([](Floats v, auto&&...) JAXPOOL_INLINED { return v; });
   }
   return across_lanes(zeros, std::plus<>()) == 0;

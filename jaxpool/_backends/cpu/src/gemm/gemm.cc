@@ -36,10 +36,12 @@ JAXPOOL_INLINE void store_tile(Floats (&sums)[Rows][Vectors], const Output& outp
     });
   }
   if (output.affine) {
-    unroll<Vectors>([&](auto v) JAXPOOL_INLINED {
-      const Affine::Vector affine(*output.affine, output.column + v * kLanes);
-      down_column(v, [&](Floats& sum, const Some& lanes, float* to)
-                         JAXPOOL_INLINED { sum = affine(sum, lanes, to); });
+    output.affine->with_vectors([&](auto at) JAXPOOL_INLINED {
+      unroll<Vectors>([&](auto v) JAXPOOL_INLINED {
+        const auto affine = at(output.column + v * kLanes);
+        down_column(v, [&](Floats& sum, const Some& lanes, float* to)
+                           JAXPOOL_INLINED { sum = affine(sum, lanes, to); });
+      });
     });
   }
   Index at = first * output.row_step;

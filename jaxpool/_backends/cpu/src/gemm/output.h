@@ -11,31 +11,32 @@ struct Affine {
   const float *shift, *scale, *bias;
   const float *residual, *result;  // laid out alike; there may be no residual
   float low, high;
+  // With a gate, as in hard swish, that sum x becomes clamp(x + offset) * before * x * after.
+  bool has_gate = false;
+  float offset = 0, before = 1, after = 1;
 
-  // For one vector of columns.
-  class Vector {
-   public:
-    JAXPOOL_INLINE Vector(const Affine& a, Index column)
-        : shift_(load(a.shift + column)),
-          scale_(load(a.scale + column)),
-          bias_(load(a.bias + column)),
-          low_(splat(a.low)),
-          high_(splat(a.high)),
-          residual_(a.residual),
-          result_(a.result) {}
+  // Calls `use(at)`, where `at(column)` is for the vector of columns from there on: a function of a
+  // sum, its lanes and where it will be stored.
+  template <class Use>
+  JAXPOOL_INLINE void with_vectors(Use&& use) const {
+    if (has_gate) return use([this](Index n) JAXPOOL_INLINED { return vector<true>(n); });
+    use([this](Index n) JAXPOOL_INLINED { return vector<false>(n); });
+  }
 
-    // `to` is where it will be stored.
-    template <class Some>
-    JAXPOOL_INLINE Floats operator()(Floats x, const Some& lanes, const float* to) const {
-      x = (x - shift_) * scale_ + bias_;
-      if (residual_) x += lanes.load(residual_ + (to - result_));
-      return minimum(high_, maximum(low_, x));  // in this order, they keep a NaN
-    }
-
-   private:
-    Floats shift_, scale_, bias_, low_, high_;
-    const float *residual_, *result_;
-  };
+ private:
+  template <bool Gated>
+  JAXPOOL_INLINE auto vector(Index column) const {
+    return [shift = load(shift + column), scale = load(scale + column), bias = load(bias + column),
+            low = splat(low), high = splat(high), residual = residual, result = result,
+            offset = splat(offset), before = splat(before),
+            after = splat(after)](Floats x, const auto& lanes, const float* to) JAXPOOL_INLINED {
+      x = (x - shift) * scale + bias;
+      if (residual) x += lanes.load(residual + (to - result));
+      // In this order, they keep a NaN.
+      const Floats clamped = minimum(high, maximum(low, Gated ? x + offset : x));
+      return Gated ? clamped * before * x * after : clamped;
+    };
+  }
 };
 
 // Row m starts at m * row_step, or at `offsets[m]` if there are offsets. An `affine` applies from

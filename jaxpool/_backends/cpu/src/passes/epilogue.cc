@@ -40,7 +40,28 @@ Epilogue::Epilogue(Pass& pass, const float* result) : pass_(pass) {
     bias = taken(0);
   }
   if (take(Operation::kAdd, Role::kFull)) a.residual = taken(0);
-  if (take(Operation::kClamp, Role::kScalar)) a.low = *taken(0), a.high = *taken(1);
+  auto take_clamp = [&](Affine& into) {
+    if (!take(Operation::kClamp, Role::kScalar)) return false;
+    return into.low = *taken(0), into.high = *taken(1), true;
+  };
+  auto take_gate = [&](Affine& into) {
+    if (!take(Operation::kStore, Role::kTemporary)) return false;
+    const int32_t kept = next[-1].slots[0];
+    if (take(Operation::kAdd, Role::kScalar)) into.offset = *taken(0);
+    if (!take_clamp(into)) return false;
+    if (take(Operation::kMultiply, Role::kScalar)) into.before = *taken(0);
+    if (!take(Operation::kMultiply, Role::kTemporary) || next[-1].slots[0] != kept) return false;
+    if (take(Operation::kMultiply, Role::kScalar)) into.after = *taken(0);
+    return into.has_gate = std::none_of(next, program.end(), [&](const Instruction& i) {
+             return std::count(i.slots, i.slots + slots_of(i.operation), kept);
+           });
+  };
+  const auto activation = next;
+  if (Affine gated = a; take_gate(gated)) {
+    a = gated;
+  } else {
+    next = activation, take_clamp(a);
+  }
   if (next == program.begin() + 1) return;
 
   const Index step = pass.columns + kLanes;
