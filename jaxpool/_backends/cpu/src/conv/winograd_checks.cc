@@ -67,10 +67,11 @@ Index find_tap_ranges(const Weights& w, Index group, Index first, float* rows, I
   return count;
 }
 
-// Stores each pixel's sum of `term(values, channel)`, and unless `largest` is null its largest.
-template <class Term>
+// Calls `keep(first, sums, largest)` for each vector of pixels, with a lane for each pixel's terms.
+// They are `term(values, channel)`.
+template <class Term, class Keep>
 void measure_pixels(const Workers& workers, const float* image, Index pixels, Index channels,
-                    Index pixel_step, Term term, float* sums, float* largest) {
+                    Index pixel_step, Term term, Keep keep) {
   workers.run_ranges(ceil_div(pixels, kLanes), [&](Range vectors) {
     const Index whole = channels / kLanes * kLanes;
     for (Index first = vectors.begin * kLanes; first < vectors.end * kLanes; first += kLanes) {
@@ -86,8 +87,7 @@ void measure_pixels(const Workers& workers, const float* image, Index pixels, In
         }
         sum[n] = total, most[n] = top;
       }
-      store(sums + first, across_each(sum, std::plus<>()));
-      if (largest) store(largest + first, across_each(most, maximum));
+      keep(first, across_each(sum, std::plus<>()), across_each(most, maximum));
     }
   });
 }
@@ -163,8 +163,9 @@ void check_tiles(const TileGrid& grid, Range tiles, float least_window, const fl
 void measure_norms(const Workers& workers, const float* image, Index pixels, Index channels,
                    Index groups, float* norms) {
   const auto square = [](Floats v, Index) JAXPOOL_INLINED { return v * v; };
-  measure_pixels(workers, image, pixels, channels, groups * channels, square, norms, nullptr);
-  for (Index n = 0; n < pixels; n += kLanes) store(norms + n, square_root(load(norms + n)));
+  measure_pixels(workers, image, pixels, channels, groups * channels, square,
+                 [=](Index at, Floats sum, Floats)
+                     JAXPOOL_INLINED { store(norms + at, square_root(sum)); });
 }
 
 }  // namespace
@@ -233,9 +234,11 @@ std::vector<uint8_t> accurate_tiles(const Workers& workers, const TileGrid& grid
   float *const sums = memory.data(), *const largest = sums + size;
   const auto scaled = [scales = demand.scales.data()](Floats v, Index channel)
                           JAXPOOL_INLINED { return magnitude(v) * load(scales + channel); };
-  measure_pixels(workers, image, pixels, channels, pixel_step, scaled, sums, largest);
+  measure_pixels(workers, image, pixels, channels, pixel_step, scaled,
+                 [=](Index at, Floats sum, Floats most)
+                     JAXPOOL_INLINED { store(sums + at, sum), store(largest + at, most); });
   std::vector<uint8_t> accurate(grid.count());
-  workers.sized_for(100. * grid.count()).run_ranges(grid.count(), [&](Range tiles) {
+  workers.sized_for(300. * grid.count()).run_ranges(grid.count(), [&](Range tiles) {
     for (Index first = tiles.begin; first < tiles.end; first += kLanes) {
       check_tiles(grid, {first, std::min(first + kLanes, tiles.end)}, demand.least_window, sums,
                   largest, accurate.data());
@@ -255,7 +258,7 @@ double least_squared_norm(const Workers& workers, const TileGrid& grid, const fl
   struct Totals {
     double peaks, squares, products[9];
   };
-  const Workers some = workers.sized_for(200. * grid.count());
+  const Workers some = workers.sized_for(300. * grid.count());
   std::vector<Totals> parts(some.balanced_jobs());
   some.run(parts.size(), [&](Index part) {
     const Range tiles = share(grid.count(), parts.size(), part);
