@@ -33,7 +33,7 @@ JAXPOOL_INLINE Floats rough_log2(Floats v) {
 }
 
 // The weights of this many sources are one job, whatever the threads, so that sums have one order.
-constexpr Index kMeasuredSources = 32;
+constexpr Index kMeasuredSources = 16;
 
 // Stores the magnitudes of the largest and of the smallest of each nine taps, as two rows for each
 // of some sources from `first` on. Says how many.
@@ -182,7 +182,7 @@ bool are_whole(const float* values, Index count) {
 }
 
 Demand demand_of(const Workers& all, const Weights& w, Index group) {
-  const Workers workers = all.sized_for(20. * w.from * w.to / kLanes);
+  const Workers workers = all.sized_for(150. * w.from * w.to / kLanes);
   const Index step = odd_lines(w.to), parts = ceil_div(w.from, kMeasuredSources);
   Demand demand{std::vector<float>(round_up(w.from, kLanes)), 0};
   // For each target, sums over the sources: of squares, logarithms, zeros and fractions.
