@@ -140,6 +140,28 @@ def test_both_sides_of_a_residual_sum_have_their_own_norms():
         assert_all_close(jp.accelerate(each)(*given), jax.jit(each)(*given))
 
 
+@pytest.mark.parametrize(
+    "activation",
+    [
+        jax.nn.hard_swish,
+        lambda y: y * jax.nn.relu6(y + 3) / 6,
+        lambda y: jax.nn.relu(y) * y,
+        lambda y: jax.nn.hard_swish(y) + y,
+        lambda y: (gated := jax.nn.hard_swish(y), gated.mean((0, 1, 2))),
+    ],
+)
+@pytest.mark.parametrize("kernel", [KERNEL, KERNEL[:1, :1], KERNEL[:, :, :1]])
+def test_a_gate_after_a_convolution(activation, kernel):
+    def fn(x, bias):
+        groups = x.shape[-1] // kernel.shape[2]
+        return activation(jp.conv(x, kernel, bias, padding="SAME", groups=groups) + x)
+
+    bias = 3 * normal(16, 2)
+    bias[:3] = np.nan, np.inf, -np.inf
+    assert [each.is_epilogue for each in jp.explain(fn, X, bias).fused] == [True]
+    assert_all_close(jp.accelerate(fn)(X, bias), jax.jit(jp.to_lax(fn))(X, bias))
+
+
 def test_effects_keep_their_order():
     seen = []
 
