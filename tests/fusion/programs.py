@@ -4,10 +4,13 @@ from random import Random
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import lax
 
+import jaxpool as jp
 from tests.support.arrays import normal
 
+MAGNITUDES = np.r_[np.geomspace(1e-30, 1e30, 2001), np.linspace(0, 12, 3001), np.inf, np.nan]
 UNARY = [
     *(jnp.negative, jnp.abs, jnp.square, jnp.tanh, lax.erf, lax.erfc, jnp.sin, lax.stop_gradient),
     *(jax.nn.relu, jax.nn.relu6, jax.nn.silu, jax.nn.gelu, jax.nn.elu, jax.nn.softplus),
@@ -63,3 +66,12 @@ def arguments(seed):
     shape = random.choice([(3, 9, 11, 7), (2, 12, 12, 32), (1, 2, 3, 400), (2, 33, 50, 3)])
     small = ([random.choice([1, n]) for n in shape] for _ in range(3))
     return [normal(each, n) for n, each in enumerate((shape, *small, ()))]
+
+
+def assert_as_xla_has_it(seed):
+    (_, fn), given = program(seed), arguments(seed)
+    results, expected = jp.accelerate(fn)(*given), jax.jit(fn)(*given)
+    for result, wanted in zip(*map(jax.tree.leaves, (results, expected)), strict=True):
+        # A gradient jumps where rounding puts a value on the other side of a kink.
+        wrong = np.abs(result - wanted) > 1e-4 * max(np.abs(wanted).max(), 1)
+        assert wrong.mean() <= 0.005, seed

@@ -9,7 +9,7 @@ from jax import lax
 
 import jaxpool as jp
 from tests.conftest import SEED
-from tests.fusion.programs import BINARY, arguments, program
+from tests.fusion.programs import BINARY, MAGNITUDES, arguments, assert_as_xla_has_it, program
 from tests.support.arrays import assert_close, assert_equal, normal, sprinkled
 
 
@@ -17,13 +17,7 @@ from tests.support.arrays import assert_close, assert_equal, normal, sprinkled
 def test_values_and_gradients(number, request):
     if number % 2:
         request.getfixturevalue("always_an_arena")
-    seed = f"{SEED} {number}"
-    (_, fn), given = program(seed), arguments(seed)
-    results, expected = jp.accelerate(fn)(*given), jax.jit(fn)(*given)
-    for result, wanted in zip(*map(jax.tree.leaves, (results, expected)), strict=True):
-        # A gradient jumps where rounding puts a value on the other side of a kink.
-        wrong = np.abs(result - wanted) > 1e-4 * max(np.abs(wanted).max(), 1)
-        assert wrong.mean() <= 0.005, seed
+    assert_as_xla_has_it(f"{SEED} {number}")
 
 
 @pytest.mark.parametrize("seed", ["1160 0", "1361 0", *(f"{SEED} {n}" for n in range(12))])
@@ -43,7 +37,6 @@ def fused(fn, *arrays):
     return np.asarray(jp.accelerate(beside_a_pool)(*arrays)[0])
 
 
-MAGNITUDES = np.r_[np.geomspace(1e-30, 1e30, 2001), np.linspace(0, 12, 3001), np.inf, np.nan]
 NUMBERS = np.float32([MAGNITUDES, -MAGNITUDES])
 
 

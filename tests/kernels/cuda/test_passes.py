@@ -11,7 +11,7 @@ import jaxpool as jp
 from jaxpool._backends.cuda import machine
 from jaxpool._fusion import on_gpu
 from tests.conftest import DEVICES, SEED
-from tests.fusion.programs import BINARY, arguments, program
+from tests.fusion.programs import BINARY, MAGNITUDES, assert_as_xla_has_it
 from tests.scale.collectives import collectives
 from tests.scale.meshes import mesh_of, split
 from tests.support.arrays import assert_close, assert_equal, normal, sprinkled, whole
@@ -45,13 +45,7 @@ def fused(fn, *arrays):
 @pytest.mark.parametrize("number", range(4))
 def test_random_programs(number, monkeypatch):
     monkeypatch.setattr(on_gpu, "left_to_xla", lambda *_: set())
-    seed = f"{SEED} {number}"
-    (_, fn), given = program(seed), arguments(seed)
-    results, expected = jp.accelerate(fn)(*given), jax.jit(fn)(*given)
-    for result, wanted in zip(*map(jax.tree.leaves, (results, expected)), strict=True):
-        # A gradient jumps where rounding puts a value on the other side of a kink.
-        wrong = np.abs(result - wanted) > 1e-4 * max(np.abs(wanted).max(), 1)
-        assert wrong.mean() <= 0.005, seed
+    assert_as_xla_has_it(f"{SEED} {number}")
 
 
 def norm(x, scale, axes, groups):
@@ -105,7 +99,6 @@ def test_halves_are_rounded_where_jax_rounds_them(dtype):
         assert_equal(result, wanted)
 
 
-MAGNITUDES = np.r_[np.geomspace(1e-30, 1e30, 2001), np.linspace(0, 12, 3001), np.inf, np.nan]
 NUMBERS = np.float32([MAGNITUDES, -MAGNITUDES] * 4)
 
 
