@@ -13,11 +13,12 @@ from jaxpool._fusion import on_gpu
 from tests.conftest import DEVICES, SEED
 from tests.fusion.programs import BINARY, MAGNITUDES, assert_as_xla_has_it
 from tests.scale.collectives import collectives
-from tests.scale.meshes import mesh_of, split
+from tests.scale.meshes import mesh_of, shard_map, split
 from tests.support.arrays import assert_close, assert_equal, normal, sprinkled, whole
 
 pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("launched")]
 F32, BF16, F16 = np.float32, jnp.bfloat16, np.float16
+x64 = jax.enable_x64 if hasattr(jax, "enable_x64") else jax.experimental.enable_x64
 
 
 @pytest.fixture(autouse=True)
@@ -79,7 +80,7 @@ def test_a_norm_is_as_accurate_as_stock(name):
     kernel = normal((1, 1, channels, channels), 2) * channels**-0.5
     given = [jnp.asarray(a, dtype) for a in (x, kernel, 1 + normal(channels, 3) / 4, g)]
     assert len(jp.explain(jp.accelerate(step), *given).fused) == 4
-    with jax.enable_x64():
+    with x64():
         exact = step(*(np.asarray(a, np.float64) for a in given))
     for ours, stock, wanted in zip(jp.accelerate(step)(*given), step(*given), exact, strict=True):
         assert ours.dtype == dtype
@@ -208,14 +209,35 @@ def test_before_hopper_only_halves_are_stored_channels_last(monkeypatch):
     assert jp.explain(normed, X.astype(BF16), KERNEL.astype(BF16)).fused
 
 
+def in_shards(fn):
+    mesh = mesh_of(N=min(2, jax.device_count()))
+    specs = split(mesh, "N").spec, split(mesh).spec
+    return shard_map(fn, mesh=mesh, in_specs=specs, out_specs=specs[0])
+
+
+@pytest.mark.parametrize(
+    "transform",
+    [
+        jax.checkpoint,
+        lambda fn: lambda x, k: jax.vmap(fn, (0, None))(jnp.stack([x, -x]), k),
+        lambda fn: lambda x, k: lax.scan(lambda x, _: (fn(x, k), None), x, length=2)[0],
+        in_shards,
+    ],
+)
+def test_transformations(transform, launched):
+    step = jax.grad(lambda x, k: (transform(normed)(x, k) * x).sum())
+    assert_close(jp.accelerate(step)(X, KERNEL), jax.jit(step)(X, KERNEL), tolerance=1e-4)
+    assert "pass" in launched
+
+
 @pytest.mark.skipif(jax.__version_info__ < (0, 8), reason="it keeps XLA's forms")
 @pytest.mark.skipif(jax.device_count() < DEVICES, reason="there are too few devices")
-@pytest.mark.parametrize("axes", [(0, 1, 2), (1, 2), (3,)])
-def test_a_split_batch(axes, launched):
+@pytest.mark.parametrize("axes, explicit", [((0, 1, 2), False), ((1, 2), True), ((3,), False)])
+def test_a_split_batch(axes, explicit, launched):
     def loss(x, k):
-        return (normed(x, k, axes=axes) * jnp.tile(x, 2)[..., 4:20]).sum()
+        return (normed(x, k, axes=axes) * jnp.concatenate([x, -x], -1)[..., 4:20]).sum()
 
-    mesh, step = mesh_of(N=2), jax.value_and_grad(loss, (0, 1))
+    mesh, step = mesh_of(explicit, N=2), jax.value_and_grad(loss, (0, 1))
     given = jax.device_put((X, KERNEL), (split(mesh, "N"), split(mesh)))
     with jax.set_mesh(mesh):
         compiled = jp.accelerate(step).lower(*given).compile()
