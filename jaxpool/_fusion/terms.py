@@ -70,7 +70,7 @@ class Terms:
         self.of, self.reach = dict[Value, Term](), reach
         self._known, self.shards = dict[Any, Term](), split.shards if split else 1
         images = (x for x in _images(graph) if not split or split.holds(x))
-        self._sizes = {x.size for x in images if x.size in reach.sizes}
+        self._sizes = {x.size for x in images if int(x.size) in reach.sizes}
         for node in graph.nodes:
             if len(node.outputs) != 1 or node.outputs[0] in refused:
                 continue

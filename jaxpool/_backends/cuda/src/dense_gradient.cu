@@ -10,7 +10,7 @@ constexpr int kTaps = Down::kWindow * Across::kWindow, kDepth = 32;
 constexpr int kInputTiles = ceil_div(kInputs, kInputTile);
 constexpr int kOutputTiles = ceil_div(kOutputs, kOutputTile);
 constexpr int kPixels = kImages * Down::kOutputs * Across::kOutputs;
-constexpr int kSteps = ceil_div(kPixels, kDepth* kParts);
+constexpr int kSteps = ceil_div(ceil_div(kPixels, kDepth), kParts);
 static_assert(kThreads == 4 * kDepth);
 // A warp has a quarter of the tile, in squares of 16 by 16.
 constexpr int kSquaresDown = kInputTile / 32, kSquaresAcross = kOutputTile / 32;

@@ -10,7 +10,7 @@ constexpr int kVectors = kColumns / kLanes, kTiles = ceil_div(kVectors, kAcross)
 constexpr int kDown = kThreads / kAcross, kSweep = kDown * kUnroll;
 // With row sums, this many threads of one warp add theirs up.
 constexpr int kTeam = lesser(kAcross, 32);
-constexpr int kSteps = ceil_div(kRows, kParts* kSweep);
+constexpr int kSteps = ceil_div(ceil_div(kRows, kSweep), kParts);
 
 struct Bool {
   static constexpr int kBytes = 1;
