@@ -15,15 +15,7 @@ struct Affine {
   bool has_gate = false;
   float offset = 0, before = 1, after = 1;
 
-  // Calls `use(at)`, where `at(column)` is for the vector of columns from there on: a function of a
-  // sum, its lanes and where it will be stored.
-  template <class Use>
-  JAXPOOL_INLINE void with_vectors(Use&& use) const {
-    if (has_gate) return use([this](Index n) JAXPOOL_INLINED { return vector<true>(n); });
-    use([this](Index n) JAXPOOL_INLINED { return vector<false>(n); });
-  }
-
- private:
+  // For the vector of columns from `column` on: a function of a sum, its lanes and its place.
   template <bool Gated>
   JAXPOOL_INLINE auto vector(Index column) const {
     return [shift = load(shift + column), scale = load(scale + column), bias = load(bias + column),
@@ -36,6 +28,13 @@ struct Affine {
       const Floats clamped = minimum(high, maximum(low, Gated ? x + offset : x));
       return Gated ? clamped * before * x * after : clamped;
     };
+  }
+
+  // Calls `use` with the `vector` that suits it, so that no loop asks about the gate.
+  template <class Use>
+  JAXPOOL_INLINE void with_vectors(Use&& use) const {
+    if (has_gate) return use([this](Index n) JAXPOOL_INLINED { return vector<true>(n); });
+    use([this](Index n) JAXPOOL_INLINED { return vector<false>(n); });
   }
 };
 
