@@ -46,8 +46,8 @@ VARIANTS = [
 ]
 
 
-def shaped(*shapes):
-    return [jax.ShapeDtypeStruct(shape, np.float32) for shape in shapes]
+def shaped(*shapes, dtype=np.float32):
+    return [jax.ShapeDtypeStruct(shape, dtype) for shape in shapes]
 
 
 def programs():
@@ -63,7 +63,7 @@ def programs():
     for case in test_convolution.CASES.values():
         yield case.compiled("auto"), shaped(*case.shapes), 1
     dilated = test_types.CONVOLUTIONS["dilated"]
-    yield dilated.compiled("auto"), [x.update(dtype=np.float16) for x in shaped(*dilated.shapes)], 1
+    yield dilated.compiled("auto"), shaped(*dilated.shapes, dtype=np.float16), 1
     yield test_types.transposes("auto"), test_types.INTEGER_OPERANDS, 1
     for fn, arguments, _ in test_movement.CASES.values():
         yield partial(fn, lowering="auto"), arguments, 1
