@@ -1,6 +1,5 @@
 """Which terms a GPU's passes take. They gain on sums, and XLA cannot fuse anything with them."""
 
-from collections import defaultdict
 from collections.abc import Iterator
 from typing import Any
 
@@ -31,12 +30,9 @@ REACH = Reach(
 def left_to_xla(graph: Graph, split: BatchSplit | None) -> set[Value]:
     """The values that are better not terms. Each connected set of terms is taken or left whole."""
     left = _tails(graph, Terms(graph, REACH, split, ())) | set(_residual_sums(graph))
-    terms = Terms(graph, REACH, split, left)
-    values, seen = defaultdict[Term, list[Value]](list), set[Term]()
-    for value, term in terms.of.items():
-        values[term].append(value)
-    for first in values:
-        connected = {term: values.get(term, []) for term in _connected(first, seen)}
+    terms, seen = Terms(graph, REACH, split, left), set[Term]()
+    for first in terms.of.values():
+        connected = {term: terms.values[term] for term in _connected(first, seen)}
         if not _gains(connected, terms):
             left.update(*connected.values())
     return left

@@ -65,9 +65,8 @@ class _Scheduler:
     def __init__(self, graph: Graph, terms: Terms) -> None:
         self._terms = terms
         self._place: dict[Any, int] = {node: n for n, node in enumerate(graph.nodes)}
-        self._values = defaultdict[Term, list[Value]](list)
+        self._values = terms.values
         for value, term in terms.of.items():
-            self._values[term].append(value)
             self._place.setdefault(term, self._place[value.producer])
         # Tasks are the nodes, terms and sums that the outputs need.
         self._waiting, self._waiters = dict[Any, int](), defaultdict[Any, list[Any]](list)

@@ -1,5 +1,6 @@
 """Reading a graph's elementwise nodes as terms over a flat index, which reshapes leave alone."""
 
+from collections import defaultdict
 from collections.abc import Collection, Iterator
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
@@ -62,7 +63,10 @@ class Term:
 
 
 class Terms:
-    """`of` has the term of each value that passes compute, which then needs no node."""
+    """`of` has the term of each value that passes compute, which then needs no node.
+
+    `values` is its inverse.
+    """
 
     def __init__(
         self, graph: Graph, reach: Reach, split: BatchSplit | None, refused: Collection[Value]
@@ -76,6 +80,9 @@ class Terms:
                 continue
             if all(map(self._takes, (*node.inputs, *node.outputs))) and (term := self._read(node)):
                 self.of[node.outputs[0]] = self._as(term, node.aval.dtype)
+        self.values = defaultdict[Term, list[Value]](list)
+        for value, term in self.of.items():
+            self.values[term].append(value)
 
     def array(self, value: Value) -> Term:
         return self._term("array", size=value.aval.size, source=value, dtype=value.aval.dtype)

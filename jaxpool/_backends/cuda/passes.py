@@ -3,7 +3,6 @@
 import math
 from collections import Counter
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 import jax
@@ -46,13 +45,12 @@ class Result(NamedTuple):
     term: int
 
 
-@dataclass
-class Program:
+class Program(NamedTuple):
     """Terms are numbered from the operands on. Each is a constant, or an operation on others."""
 
-    operands: list[Operand] = field(default_factory=list)
-    terms: list[float | tuple[str, list[int]]] = field(default_factory=list)
-    results: list[Result] = field(default_factory=list)
+    operands: list[Operand]
+    terms: list[float | tuple[str, list[int]]]
+    results: list[Result]
 
     def giving(self, role: Role) -> list[Result]:
         return [result for result in self.results if result.role is role]
