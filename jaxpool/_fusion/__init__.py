@@ -15,7 +15,7 @@ import numpy as np
 
 from jaxpool._backends.cpu import library
 from jaxpool._backends.cuda import launcher
-from jaxpool._fusion import between, calls, memory, on_gpu
+from jaxpool._fusion import between, calls, memory, on_gpu, sequences
 from jaxpool._fusion.cpu_code import CpuCode
 from jaxpool._fusion.cuda_code import CudaCode
 from jaxpool._fusion.schedule import Pass, Step, schedule
@@ -25,6 +25,7 @@ from jaxpool._jax.batch_splits import BatchSplit
 from jaxpool._jax.interpreter import Interpreter, enters, in_place_of, rebind
 from jaxpool._jax.primitive import kind_of
 from jaxpool._jax.regions import Region
+from jaxpool._plan.kinds import Kind
 from jaxpool._plan.sizes import is_static
 from jaxpool._plan.target import Target
 from jaxpool._rewrite.graph import Graph, Node
@@ -37,6 +38,9 @@ _CPU_REACH = Reach(
 )
 _WORTH_AN_ARENA = 2**23
 """Numbers that windowed operations make. With fewer, `malloc` keeps XLA's temporaries."""
+_EVERYTHING = _CPU_REACH._replace(small=2**15, dense_layers=True)
+"""For inference that needs no arena. XLA runs a program with no arithmetic of its own on the
+caller's thread, which saves waking two. Longer ones are better off returning at once."""
 _OBSERVER: ContextVar[Callable[..., None]] = ContextVar("observer", default=lambda _: None)
 
 
@@ -70,15 +74,20 @@ def _lowered(jaxpr: Any, target: Target, split: BatchSplit | None) -> Callable[.
 
 
 def _for_a_cpu(graph: Graph, target: Target, split: BatchSplit | None) -> Callable[..., Any]:
-    steps = schedule(graph, _CPU_REACH, split, set())
+    on_a_mesh = split or any(map(meshes.is_on_a_mesh, _types(graph)))
+    ours = {node: kind for node in graph.nodes if (kind := kind_of(node.equation))}
+    is_large = sum(node.aval.size for node in ours) >= _WORTH_AN_ARENA
+    infers = not on_a_mesh and Kind.KERNEL_GRADIENT not in ours.values()
+    reach = _EVERYTHING if infers and not is_large else _CPU_REACH
+    steps = schedule(graph, reach, split, set())
     _OBSERVER.get()(steps)
     codes = {step: CpuCode(step, split) for step in steps if isinstance(step, Pass)}
     run = partial(calls.run, graph, steps, codes, split)
-    if split or any(map(meshes.is_on_a_mesh, _types(graph))):
+    if on_a_mesh:
         return partial(run, _as_it_is)
-    run = partial(run, partial(between.bind, target=target))
-    made = sum(node.aval.size for node in graph.nodes if kind_of(node.equation))
-    return partial(memory.with_arena, run) if made >= _WORTH_AN_ARENA else run
+    run = partial(run, partial(between.bind, target=target, dense_layers=reach.dense_layers))
+    run = partial(sequences.in_sequences, run) if infers else run
+    return partial(memory.with_arena, run) if is_large else run
 
 
 def _for_a_gpu(graph: Graph, split: BatchSplit | None) -> Callable[..., Any] | None:

@@ -7,7 +7,9 @@ from typing import Any
 import jax
 import numpy as np
 
+from jaxpool._backends.cpu import library
 from jaxpool._backends.cpu.copies import joined
+from jaxpool._fusion import epilogues
 from jaxpool._jax.interpreter import rebind
 from jaxpool._jax.primitive import kind_of
 from jaxpool._plan.kinds import Kind
@@ -34,7 +36,7 @@ def share_winners(graph: Graph) -> None:
             pool.outputs.append(winners)
 
 
-def bind(node: Node, arrays: Sequence[Any], target: Target) -> Sequence[Any]:
+def bind(node: Node, arrays: Sequence[Any], target: Target, dense_layers: bool) -> Sequence[Any]:
     if any(not x.aval.size for x in (*node.inputs, *node.outputs)):
         return rebind(node.equation, arrays)
     if kind := kind_of(node.equation):
@@ -43,6 +45,9 @@ def bind(node: Node, arrays: Sequence[Any], target: Target) -> Sequence[Any]:
         with jax.numpy_rank_promotion("allow"), jax.numpy_dtype_promotion("standard"):
             results = run(*map(jax.numpy.asarray, arrays))
         return results if len(node.outputs) > 1 else [results]
+    if epilogues.may_have_one(node, dense_layers) and (conv := epilogues.convolution(node, 1)):
+        result = jax.ShapeDtypeStruct(node.aval.shape, np.float32)
+        return [library.call("convolve", result, *arrays, **conv.attributes)]
     return _copied(node, arrays) or rebind(node.equation, arrays)
 
 

@@ -65,8 +65,7 @@ def _run_pass(
     conv, operands, arrays = step.conv, list[Array](), list(map(jnp.asarray, given))
     if conv:
         data, kernel, *arrays = arrays
-        order = [position + kernel.ndim for position in conv.problem.given.kernel_positions]
-        operands += data, kernel.transpose(order)
+        operands += data, kernel.transpose(conv.order)
     operands += (
         _operand(leaf, step, code, x) for leaf, x in zip(code.operands, arrays, strict=True)
     )

@@ -51,7 +51,7 @@ class CpuCode:
 
     def run(self, *operands: Array) -> Sequence[Array]:
         conv, floats = self._step.conv, [x.astype(np.float32) for x in operands]
-        return passes.run(self.program, self._extent, floats, conv and conv[1:])
+        return passes.run(self.program, self._extent, floats, conv.attributes if conv else {})
 
     def _slot(self, role: Role, number: int = 0) -> int:
         self.program.slots.append((role, number))

@@ -1,55 +1,82 @@
 """Which convolutions can run a pass on their results."""
 
-from typing import NamedTuple
+from collections.abc import Sequence
+from typing import Any, NamedTuple
 
 import jax
 import numpy as np
 
 from jaxpool._backends.convolution import ConvProblem
+from jaxpool._backends.cpu import convolution_calls
 from jaxpool._backends.cpu.convolution import WITH_EPILOGUES
 from jaxpool._backends.method import first_willing
 from jaxpool._jax.primitive import kind_of
+from jaxpool._plan import plans
+from jaxpool._plan.axis import identity_axis
 from jaxpool._plan.kinds import Kind
+from jaxpool._plan.sizes import Shape
 from jaxpool._plan.target import Target
 from jaxpool._rewrite.graph import Node
 from jaxpool._select import choose, problem
 
 
 class Convolution(NamedTuple):
-    """The `problem` is that of one shard."""
+    """The kernels take its weights' axes in this `order`. The `attributes` are those of a shard."""
 
     node: Node
-    problem: ConvProblem
-    algorithm: str
+    order: Sequence[int]
+    attributes: dict[str, Any]
 
     @property
     def channels(self) -> int:
         return int(self.node.aval.shape[-1])
 
 
-def may_have_one(node: Node) -> bool:
+def may_have_one(node: Node, dense_layers: bool) -> bool:
+    if node.name == "dot_general":
+        return dense_layers and _is_a_dense_layer(node)
     return kind_of(node.equation) in (Kind.CONV, Kind.INPUT_GRADIENT) and len(node.inputs) == 2
 
 
 def convolution(node: Node, shards: int) -> Convolution | None:
-    kind, plan, (data, kernel) = kind_of(node.equation), node.params["plan"], node.inputs
-    if kind is None or plan.mapped or plan.channel_position != -1 or node.aval.dtype != np.float32:
+    data, kernel = (x.aval for x in node.inputs)
+    if node.aval.dtype != np.float32 or not data.size * kernel.size * node.aval.size:
         return None
-    batch, *rest = data.aval.shape
+    if (kind := kind_of(node.equation)) is None:
+        rows = data.size // data.shape[-1]
+        plan = plans.Convolution((identity_axis(-2, rows),), -1, (-3, -2, -1))
+        shapes = (1, rows, data.shape[-1]), (1, *kernel.shape)
+        attributes = _attributes(Kind.CONV, plan, shapes, "auto")
+        return attributes and Convolution(node, (0, 1), attributes)
+    plan, (batch, *rest) = node.params["plan"], data.shape
     windowed = [axis.position for axis in plan.axes]
-    if (
-        windowed != list(range(-len(windowed) - 1, -1))
-        or batch % shards
-        or not data.aval.size * kernel.aval.size * node.aval.size
-    ):
+    if plan.mapped or [*windowed, plan.channel_position] != list(range(-len(windowed) - 1, 0)):
         return None
-    if shards > 1 and len(rest) == len(windowed):  # it has no batch axis
+    if batch % shards or (shards > 1 and len(rest) == len(windowed)):  # it has no batch axis
         return None
-    shard = jax.ShapeDtypeStruct((batch // shards, *rest), np.float32)
-    asked = (kind, plan, (shard, kernel.aval), node.params["lowering"], Target.of(["cpu"]))
+    shapes = (batch // shards, *rest), kernel.shape
+    attributes = _attributes(kind, plan, shapes, node.params["lowering"])
+    order = [position + kernel.ndim for position in plan.kernel_positions]
+    return attributes and Convolution(node, order, attributes)
+
+
+def _attributes(kind: Kind, plan: plans.Convolution, shapes: Sequence[Shape], lowering: str) -> Any:
+    types = [jax.ShapeDtypeStruct(shape, np.float32) for shape in shapes]
+    asked = (kind, plan, types, lowering, Target.of(["cpu"]))
     if (method := choose(*asked).method) not in WITH_EPILOGUES:
         return None
-    untrimmed = ConvProblem.of(problem(*asked))
-    if first_willing(untrimmed).method is not method:
+    p = ConvProblem.of(problem(*asked))  # untrimmed
+    if first_willing(p).method is not method:
         return None
-    return Convolution(node, untrimmed, WITH_EPILOGUES[method])
+    kernel, algorithm = p.layout.shapes["kernel"], WITH_EPILOGUES[method]
+    return convolution_calls.attributes(kind, p.plan, p.batch, kernel, algorithm)
+
+
+def _is_a_dense_layer(node: Node) -> bool:
+    """Which is a pointwise convolution, unless its precision names an algorithm."""
+    (data, kernel), precision = (x.aval for x in node.inputs), node.params["precision"]
+    return (
+        node.params["dimension_numbers"] == (((data.ndim - 1,), (0,)), ((), ()))
+        and (kernel.ndim, data.dtype, kernel.dtype) == (2, np.float32, np.float32)
+        and (precision is None or isinstance(precision, tuple))
+    )

@@ -101,21 +101,28 @@ class _Scheduler:
     def steps(self) -> list[Step]:
         self._advance([task for task, count in self._waiting.items() if not count])
         while self._ready:
-            first = min(self._ready, key=self._place.__getitem__)
+            first = min(self._ready, key=self._turn)
             del self._ready[first]
             self._start(first)
         self._overwrite_what_is_spent()
         return self._steps
 
+    def _turn(self, task: Any) -> tuple[bool, int]:
+        """Small arrays come first, since an epilogue may need them."""
+        return not (isinstance(task, Term) and task.size < self._terms.reach.small), self._place[
+            task
+        ]
+
     def _advance(self, tasks: list[Any]) -> None:
         """Takes up tasks that wait no more. Other terms can use a term once it has its leaves."""
+        reach = self._terms.reach
         while tasks:
             task = tasks.pop()
             if isinstance(task, Term):
                 if task in self._roots:
                     self._ready[task] = None
                 tasks += self._released(task, as_array=False)
-            elif self._terms.reach.epilogues and epilogues.may_have_one(task):
+            elif reach.epilogues and epilogues.may_have_one(task, reach.dense_layers):
                 self._ready[task] = None
             else:
                 self._steps.append(task)

@@ -30,13 +30,16 @@ _FLOAT32 = np.dtype(np.float32)
 class Reach(NamedTuple):
     """What a platform's passes take: arrays of `dtypes`, around images of `sizes`.
 
-    They store a number in at least `fewest_bytes`.
+    They store a number in at least `fewest_bytes`. Any array with fewer than `small` is taken too,
+    and `dense_layers` may count as convolutions.
     """
 
     dtypes: tuple[Any, ...]
     sizes: range
     fewest_bytes: int
     epilogues: bool
+    small: int = 0
+    dense_layers: bool = False
 
 
 @dataclass(eq=False)
@@ -144,7 +147,8 @@ class Terms:
     def _read(self, node: Node) -> Term | None:
         name = "exp_neg_sq" if jaxprs.is_exp_neg_sq(node.equation) else node.name
         x = node.inputs[0] if node.inputs else None
-        if x is None or max(node.aval.size, x.aval.size) not in self._sizes:
+        size = max(node.aval.size, x.aval.size) if x else 0
+        if x is None or not (size in self._sizes or 0 < node.aval.size <= size < self.reach.small):
             return None
         if _keeps_order(node):
             # A mask that a node reads reaches it as one, so that a product with it still selects.

@@ -24,6 +24,7 @@ CASES = {
     "stem of one row": Case((1, 7, 30, 4), (1, 5), 16, dict(strides=2, padding=(0, 2))),
     "patches": Case((2, 12, 17, 3), (4, 4), 16, dict(strides=4)),
     "pointwise": Case((2, 7, 9, 32), (1, 1), 16, {}),
+    "pointwise of two pixels": Case((2, 1, 1, 45), (1, 1), 37, {}),
     "pointwise NCHW": Case((2, 11, 13, 5), (1, 1), 7, {}, layouts=("NCHW", "OIHW")),
     "pointwise strided": Case((2, 8, 9, 16), (1, 1), 32, dict(strides=2, padding=(0, 1))),
     "dilated": Case((2, 13, 17, 16), (3, 3), 16, dict(dilation=6, padding="SAME")),

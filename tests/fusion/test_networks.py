@@ -121,7 +121,7 @@ def test_an_activation_leaves_xla_no_pass_over_the_images(activation):
 def test_transformations_inside_and_outside(transform):
     expected = jax.jit(transform(block))(X, KERNEL)
     inside = jp.accelerate(transform(block))
-    assert "jaxpool_fused_convolve" in jax.jit(inside).lower(X, KERNEL).as_text()
+    assert "fused_convolve" in jax.jit(inside).lower(X, KERNEL).as_text()
     assert_all_close(inside(X, KERNEL), expected)
     assert_all_close(transform(jp.accelerate(block))(X, KERNEL), expected)
 

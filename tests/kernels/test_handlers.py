@@ -41,8 +41,18 @@ def in_arena(arena=(128, True, True), kept_operands=()):
     return join(arena=arena, kept_operands=kept_operands, kept_results=())
 
 
+def sequence(operand=(0, 0, 8, 0), result=(1, 0, 4, 0), handler=3, end=None):
+    """Of that one `join`."""
+    attributes = [3, 0, 1, handler, 1, 1, 2, 2, 3, 4, 1, 2]
+    calls = [False, 1, *operand, 1, *result, *attributes][:end]
+    types, x = [jax.ShapeDtypeStruct((4,), np.float32)], np.arange(8, dtype=np.float32)
+    return np.asarray(
+        cpu.call("sequence", types, x, calls=calls, words="handler rows pieces join")[0]
+    )
+
+
 def test_good_calls():
-    assert join().tolist() == in_arena().tolist() == [1, 2, 5, 6]
+    assert join().tolist() == in_arena().tolist() == sequence().tolist() == [1, 2, 5, 6]
     assert (convolve() == 12).all()
     assert pool().tolist() == [3] * 6
 
@@ -68,9 +78,15 @@ def test_good_calls():
         (join, dict(pieces=(4, 0, 3)), "size does not match"),
         (in_arena, dict(arena=(0, True, True)), "at least 1"),
         (in_arena, dict(arena=(128, False, True)), "wrong type"),
-        (in_arena, dict(kept_operands=(0, 64, 17, 0)), "outside the arena"),
-        (in_arena, dict(kept_operands=(0, -64, 8, 0)), "outside the arena"),
+        (in_arena, dict(kept_operands=(0, 64, 17, 0)), "outside its memory"),
+        (in_arena, dict(kept_operands=(0, -64, 8, 0)), "outside its memory"),
         (in_arena, dict(kept_operands=(2, 0, 8, 0)), "no such array"),
+        (sequence, dict(operand=(2, 0, 8, 0)), "no such array"),
+        (sequence, dict(result=(0, 0, 4, 0)), "no such array"),
+        (sequence, dict(result=(1, 64, 4, 0)), "outside its memory"),
+        (sequence, dict(operand=(0, 0, 8, 3)), "wrong type"),
+        (sequence, dict(handler=4), "no such word"),
+        (sequence, dict(end=-1), "wrong length"),
     ],
 )
 def test_bad_calls(call, changes, message):

@@ -24,11 +24,13 @@ class Case {
 
   void check_pooling();
   void check_convolution(const Algorithm&, const std::string& name);
+  void check_pair();
   void check_transpose();
   void check_resize();
   void check_boxes();
   void check_grid();
   void check_pass();
+  void check_moments();
 
  private:
   // Of `x`, as it is after `run`.
@@ -55,6 +57,17 @@ class Case {
     a.before = between(0, 3) ? span / 2 : between(-2, span + 2);
     a.outputs = std::max<Index>((a.size + 2 * a.before - span) / a.stride + between(0, 2), 1);
     return a;
+  }
+
+  // The usual windows, which have kernels of their own.
+  Axes squares(Index height, Index width) {
+    const Index window = one_of({3, 3, 5, 7}), stride = between(1, 2);
+    auto along = [&](Index size) {
+      const Index before = between(0, 3) ? window / 2 : between(-2, window + 9);
+      const Index outputs = (size + 2 * before - window) / stride + between(0, 2);
+      return Axis{size, window, stride, 1, before, std::max<Index>(outputs, 1)};
+    };
+    return {Axis{1, 1, 1, 1, 0, 1}, along(height), along(width)};
   }
 
   Images images(bool winograd, bool planes) {

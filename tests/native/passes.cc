@@ -88,3 +88,34 @@ void Case::check_pass() {
   Data x = data(blocks * rows * columns, one_of({0, 0, 1}));
   check_pass(blocks, rows, columns, x, [&](Pass& pass) { pass.run(workers()); });
 }
+
+// By several jobs, each of which has some of the columns.
+void Case::check_moments() {
+  using Role = Pass::Role;
+  const Index blocks = between(1, 3), columns = between(16, one_of({70, 600, 5000}));
+  const Index rows = between(1, 40000 / columns), by_row = between(0, 1), shares = between(1, 3);
+  Data x = data(blocks * rows * columns, one_of({0, 0, 1}));
+  Data sums(blocks * (by_row ? rows : columns), kUnwritten), squares = sums;
+  const Role role = by_row ? Role::kRowSum : Role::kColumnSum;
+  const Operation add = by_row ? Operation::kStore : Operation::kAccumulate;
+  Pass pass{blocks,
+            rows,
+            columns,
+            {{Role::kFull, x.data()}, {role, sums.data()}, {role, squares.data()}},
+            {{Operation::kLoad, {0}}, {add, {1}}, {Operation::kMultiply, {0}}, {add, {2}}}};
+  workers().run(shares, [&](Index n) {
+    PassJob job(pass);
+    job.run({0, blocks * rows}, share(columns, shares, n));
+    job.finish();
+  });
+  pass.finish();
+  Expected first(sums.size()), second(sums.size());
+  for (Index n = 0; n < Index(x.size()); ++n) {
+    const Index row = n / columns, at = by_row ? row : row / rows * columns + n % columns;
+    first[at] += x[n], second[at] += double(x[n]) * x[n];
+  }
+  magnitude_ = std::sqrt(double(x.size()));
+  compare("first moments", sums, first, 1e-5);
+  compare("second moments", squares, second, 1e-5);
+  magnitude_ = 1;
+}

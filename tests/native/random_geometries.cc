@@ -20,11 +20,14 @@ int main(int count, char** arguments) {
     random_case.check_convolution(kScattering, "scattering");
     random_case.check_convolution(kPointwise, "pointwise");
     random_case.check_convolution(kWinograd, "Winograd");
+    random_case.check_convolution(kStreaming, "streaming");
+    random_case.check_pair();
     random_case.check_transpose();
     random_case.check_resize();
     random_case.check_boxes();
     random_case.check_grid();
     random_case.check_pass();
+    random_case.check_moments();
   }
   std::printf("%d cases agree\n", cases);
 }

@@ -82,7 +82,13 @@ void Case::check_convolution(const Algorithm& algorithm, const std::string& name
     };
     c = {images(&algorithm == &kWinograd, between(0, 1)),
          small ? between(1, 40) : one_of({1, 1, 2, 3}), channels(), channels()};
-    for (Axis& a : c.axes) a = &algorithm == &kPointwise ? Axis{a.size, 1, 1, 1, 0, a.size} : a;
+    if (&algorithm == &kPointwise || &algorithm == &kStreaming) {
+      for (Axis& a : c.axes) a = {a.size, 1, 1, 1, 0, a.size};
+    }
+    if (small && between(0, 2) == 0)
+      c.axes = squares(between(1, 21), between(1, 21)), c.inputs = c.outputs = 1;
+    if (&algorithm == &kDirect && between(0, 3) == 0)
+      c.axes = squares(between(9, 50), between(9, 50));
     if (filter && between(0, 3) == 0) {  // several tiles
       c.axes = {axis(2, false), axis(one_of({2, 90}), false), axis(one_of({200, 5000}), false)};
     }
@@ -138,6 +144,48 @@ void Case::check_convolution(const Algorithm& algorithm, const std::string& name
   };
   if (between(0, 1)) return check_overwriting(forward ? y : dx, channels, found, run);
   check_pass(c.batch, found.size() / c.batch / channels, channels, found, run);
+}
+
+// Against the two convolutions in turn, which are checked above.
+void Case::check_pair() {
+  const Index channels = between(2, one_of({40, 200})), side = one_of({9, 30, 120});
+  Convolution a{{squares(between(1, 30), between(1, side)), between(1, 2), false},
+                1,
+                between(1, 9),
+                channels};
+  if (between(0, 1)) {
+    for (Axis& axis : a.axes) axis = {axis.size, 1, 1, 1, 0, axis.size};
+  }
+  const Convolution b{
+      {squares(a.axes[1].outputs, a.axes[2].outputs), a.batch, false}, channels, 1, 1};
+  const Data x = data(a.batch * a.inputs * product(a.axes, &Axis::size), one_of({0, 0, 1}));
+  const Data first = data(a.weights(), 0), second = data(b.weights(), 0);
+  Data bias = data(channels, 0),
+       between_them(a.batch * channels * product(b.axes, &Axis::size), kUnwritten);
+  Data found(b.batch * channels * product(b.axes, &Axis::outputs), kUnwritten), wanted = found;
+  using Role = Pass::Role;
+  Pass pass{1,
+            Index(between_them.size()) / channels,
+            channels,
+            {{Role::kFull, between_them.data()},
+             {Role::kPerColumn, bias.data()},
+             {Role::kStored, between_them.data()}},
+            {{Operation::kLoad, {0}},
+             {Operation::kAdd, {1}},
+             {Operation::kAbs, {}},
+             {Operation::kAdd, {1}},
+             {Operation::kStore, {2}}}};
+  if (between(0, 1)) pass.program.erase(pass.program.begin() + 2, pass.program.end() - 1);
+  Pass* const epilogue = between(0, 3) ? &pass : nullptr;
+  check_pass(b.batch, found.size() / b.batch / channels, channels, found, [&](Pass& last) {
+    convolve_pair(workers(), {&kDirect, a, first.data(), between_them.data(), epilogue},
+                  {&kSmallGroups, b, second.data(), found.data(), &last}, x.data());
+  });
+  convolve(workers(), kDirect, a, Direction::kForward, x.data(), first.data(), between_them.data(),
+           epilogue);
+  convolve(workers(), kSmallGroups, b, Direction::kForward, between_them.data(), second.data(),
+           wanted.data());
+  compare("pair", found, Expected(wanted.begin(), wanted.end()), 1e-5);
 }
 
 void Case::check_transpose() {

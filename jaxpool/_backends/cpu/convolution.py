@@ -55,10 +55,9 @@ def _has_small_groups(p: ConvProblem) -> bool:
 
 
 def _has_pointwise_planes(p: ConvProblem) -> bool:
-    pointwise = p.plan.groups == 1 and all(axis.is_identity for axis in p.plan.axes)
     pixels = math.prod(axis.size for axis in p.plan.axes)
     worthwhile = pixels >= _PLANE_PIXELS and p.inputs * p.outputs <= _PLANE_WEIGHTS
-    return bool(pointwise and p.layout.is_channels_first and worthwhile)
+    return bool(_is_pointwise(p) and p.layout.is_channels_first and worthwhile)
 
 
 def _is_narrow(p: ConvProblem, few: int, many: int) -> bool:
@@ -68,12 +67,19 @@ def _is_narrow(p: ConvProblem, few: int, many: int) -> bool:
     return narrow and 1 < p.plan.taps <= _LONGEST_PATCH // few
 
 
+def _patches(p: ConvProblem) -> int:
+    return int(p.batch * math.prod(axis.outputs for axis in p.plan.axes))
+
+
 def _reuses_weights(p: ConvProblem) -> bool:
     """If not, and XLA can take the convolution for one matrix product, that is faster."""
-    patches = p.batch * math.prod(axis.outputs for axis in p.plan.axes)
-    is_a_product = p.plan.groups == 1 and p.is_disjoint
+    is_a_product = p.kind is Kind.CONV and p.plan.groups == 1 and p.is_disjoint
     many_weights = p.plan.taps * p.inputs * p.outputs > _MANY_WEIGHTS
-    return not (p.kind is Kind.CONV and is_a_product and many_weights and patches < _FEW_PATCHES)
+    return not (is_a_product and many_weights and _patches(p) < _FEW_PATCHES)
+
+
+def _is_pointwise(p: ConvProblem) -> bool:
+    return bool(p.plan.groups == 1 and all(axis.is_identity for axis in p.plan.axes))
 
 
 def _winograd_pays(p: ConvProblem) -> bool:
@@ -162,6 +168,16 @@ _WINOGRAD = _method(
     _by("winograd"),
     *(_THREE_BY_THREE, *FAST_TRANSFORMS, _PAYS, _WITHOUT_SME),
 )
+_STREAMING = _method(
+    "streaming kernel",
+    "it reads the weights once, in order",
+    _by("streaming"),
+    Need(
+        lambda p: _is_pointwise(p) and (_patches(p) <= 2 or not _reuses_weights(p)),
+        "it takes 1x1 kernels and a few pixels",
+    ),
+    kinds=(Kind.CONV,),
+)
 _DIRECT = _method(
     "direct kernel",
     "matrix products on blocks that stay in cache",
@@ -199,7 +215,13 @@ METHODS = (
         kinds=(Kind.CONV, Kind.KERNEL_GRADIENT),
     ),
     _WINOGRAD,
+    _STREAMING,
     _DIRECT,
 )
-WITH_EPILOGUES = {_GROUPED: "small_groups", _WINOGRAD: "winograd", _DIRECT: "direct"}
+WITH_EPILOGUES = {
+    _GROUPED: "small_groups",
+    _WINOGRAD: "winograd",
+    _STREAMING: "streaming",
+    _DIRECT: "direct",
+}
 """The methods whose algorithms run a pass on each finished tile."""

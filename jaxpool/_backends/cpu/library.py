@@ -20,7 +20,8 @@ MOST_PHASES = 4096
 """A gradient makes a pass for each phase of the strides."""
 _LANES = {"avx512": 16, "avx2": 8, "neon": 4}
 _HANDLERS = (
-    *("pool", "convolve", "transpose", "join", "resize", "boxes", "grid", "pass", "fused_convolve"),
+    *("pool", "convolve", "transpose", "join", "resize", "boxes", "grid"),
+    *("pass", "fused_convolve", "sequence"),
 )
 """Each has a custom call of its own name, for profiles."""
 _FOLDER = Path(__file__).parent

@@ -1,7 +1,7 @@
 """Fused passes by the C++ kernels, alone or as the epilogue of a convolution."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -9,8 +9,7 @@ import jax
 import numpy as np
 from jax import Array
 
-from jaxpool._backends.convolution import ConvProblem
-from jaxpool._backends.cpu import convolution_calls, library
+from jaxpool._backends.cpu import library
 from jaxpool._plan.passes import Extent, Role
 
 OPERATIONS = (
@@ -34,9 +33,9 @@ class Program:
 
 
 def run(
-    program: Program, extent: Extent, operands: Sequence[Array], conv: Any = None
+    program: Program, extent: Extent, operands: Sequence[Array], conv: Mapping[str, Any]
 ) -> Sequence[Array]:
-    """`conv` is a problem and its algorithm. It takes the first operands, and the first result."""
+    """A convolution with the attributes `conv` takes the first operands, and the first result."""
     blocks, rows, columns = extent
     sizes = {Role.COLUMN_SUM: blocks * columns, Role.ROW_SUM: blocks * rows}
     results = {
@@ -55,12 +54,6 @@ def run(
         program=[
             (OPERATIONS.index(name), *slots, 0, 0, 0)[:4] for name, slots in program.instructions
         ],
-        **(_describe(extent, *conv) if conv else {}),
+        **conv,
     )
     return outputs
-
-
-def _describe(extent: Extent, p: ConvProblem, algorithm: str) -> dict[str, Any]:
-    pixels = math.prod(p.layout.shapes[p.result_role][1:-1])
-    batch = extent.blocks * extent.rows // pixels
-    return convolution_calls.attributes(p.kind, p.plan, batch, p.layout.shapes["kernel"], algorithm)

@@ -40,6 +40,11 @@ struct Convolution : Images {
   const int32_t* segments = nullptr;
   const Epilogue* epilogue = nullptr;
 
+  bool is_pointwise() const {
+    return groups == 1 && std::all_of(axes.begin(), axes.end(), [](const Axis& a) {
+             return a.window == 1 && a.stride == 1 && a.before == 0 && a.outputs == a.size;
+           });
+  }
   Index weights() const { return product(axes, &Axis::window) * inputs * groups * outputs; }
   double products() const { return double(batch) * product(axes, &Axis::outputs) * weights(); }
   // The work of an algorithm with few products for each input, where moving one costs about eight.
@@ -66,6 +71,8 @@ extern const Algorithm kSmallGroups;
 extern const Algorithm kFilter;
 // Planes, with a window of one pixel.
 extern const Algorithm kPointwise;
+// Channels last, a window of one pixel, and few pixels.
+extern const Algorithm kStreaming;
 // Any convolution with channels last, as matrix products.
 extern const Algorithm kDirect;
 // As that, but with an input gradient for few input channels.
@@ -79,6 +86,18 @@ void convolve(const Workers&, const Algorithm&, const Convolution&, Direction, c
               const float* weights, float* to, Pass* epilogue = nullptr);
 void weight_gradient(const Workers&, const Algorithm&, const Convolution&, const float* input,
                      const float* gradient, float* weights);
+
+// A convolution's forward form with its arrays, and perhaps a pass on its result.
+struct Layer {
+  const Algorithm* algorithm;
+  Convolution convolution;
+  const float* weights;
+  float* result;
+  Pass* pass;
+};
+
+// Says whether it could compute the second from the first, whose result it then never writes.
+bool convolve_pair(const Workers&, const Layer& first, const Layer& second, const float* from);
 
 // (batch, rows, columns) to (batch, columns, rows).
 void transpose_all(const Workers&, Index batch, Index rows, Index columns, const float* from,

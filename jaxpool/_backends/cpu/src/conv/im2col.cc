@@ -80,6 +80,7 @@ void Im2col::choose_depth(Range depth) {
   depth_ = depth;
   pieces_.clear();
   merged_pieces_.clear();
+  if (is_pointwise_) return;
   for (Index at = depth.begin; at < depth.end; at += pieces_.back().channels.size()) {
     const Piece& p = pieces_.emplace_back(piece_at(at, depth));
     Piece* const last = merged_pieces_.empty() ? nullptr : &merged_pieces_.back();
@@ -91,8 +92,9 @@ void Im2col::choose_depth(Range depth) {
   }
 }
 
-Output Im2col::targets(Output array) const {
-  if (is_in_order_) return array.from(targets_.begin * target_channels_, target_channels_);
+Output Im2col::targets(Output array, Index origin) const {
+  if (is_in_order_)
+    return array.from((targets_.begin - origin) * target_channels_, target_channels_);
   return array.from(0, 0, target_offsets_.data());
 }
 
@@ -145,6 +147,51 @@ Lhs Im2col::block(const float* sources, Index group, float* buffer) const {
           store(buffer + to + n, Floats{});
       });
   return {buffer, row_step(depth_.size()), 1};
+}
+
+bool Im2col::suits_in_place() const {
+  const AffineMap &z = grid_.z_, &y = grid_.y_, &x = grid_.x_;
+  return !is_pointwise_ && !grid_.segments_ && z.steps == 1 && y.steps * x.steps > 0 &&
+         y.dilation * x.dilation == 1 && x.steps <= x.sources;
+}
+
+Index Im2col::window_reach() const {
+  return ((grid_.y_.steps - 1) * grid_.x_.sources + grid_.x_.steps) * source_channels_;
+}
+
+// Windows lie side by side, in rows as long as the sources'.
+Index Im2col::spare_place(Index number) const {
+  const AffineMap &y = grid_.y_, &x = grid_.x_;
+  const Index abreast = quotient(x.sources, x.steps), stripe = quotient(number, abreast);
+  return (stripe * y.steps * x.sources + (number - stripe * abreast) * x.steps) * source_channels_;
+}
+
+ScatteredLhs Im2col::in_place(const float* sources, Index group, float* buffer) {
+  const AffineMap z = grid_.z_, y = grid_.y_, x = grid_.x_;
+  const Index pace = x.stride * source_channels_;
+  sources += group * channels_;
+  starts_.resize(targets_.size());
+  const float** start = starts_.data();
+  Index copied = 0;
+  for (const Corner& c : corners_) {
+    if (c.is_inside) {
+      for (Index n = 0; n < c.count; ++n) *start++ = sources + c.offset + n * pace;
+      continue;
+    }
+    float* const spare = buffer + spare_place(copied++);
+    *start++ = spare;
+    for (const Piece& p : pieces_) {
+      const bool is_real = z.holds(c.z + p.z) && y.holds(c.y + p.y) && x.holds(c.x + p.x);
+      for (Index n = 0; n < p.channels.size(); n += kLanes) {
+        const Lanes lanes(p.channels.size() - n);
+        lanes.store(spare + p.offset + n,
+                    is_real ? lanes.load(sources + (c.offset + p.offset + n)) : Floats{});
+      }
+    }
+  }
+  runs_.clear();
+  for (const Piece& p : merged_pieces_) runs_.push_back({p.offset, p.offset + p.channels.size()});
+  return {starts_.data(), runs_};
 }
 
 void Im2col::add_back(const float* buffer, Index group, float* sources) const {

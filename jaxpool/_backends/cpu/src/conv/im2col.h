@@ -43,8 +43,8 @@ class Im2col {
   void choose_targets(Range);
   void choose_depth(Range);
 
-  // Where the chosen targets lie in an array of them.
-  Output targets(Output array) const;
+  // Where the chosen targets lie in an array of them. Without phases it may start at an `origin`.
+  Output targets(Output array, Index origin = 0) const;
 
   // Calls `job(pixels, step)` with the chosen targets, in runs that are evenly spaced.
   template <class Job>
@@ -69,6 +69,13 @@ class Im2col {
   // The chosen block of one group: copied into `buffer`, unless the sources already are one.
   Lhs block(const float* sources, Index group, float* buffer) const;
 
+  // Whether patches can be read where they lie, and how many floats `in_place` then needs.
+  bool suits_in_place() const;
+  Index in_place_size(Index targets) const { return spare_place(targets - 1) + window_reach(); }
+
+  // As `block`. Only windows with padding are copied, to look as if they lay in an image.
+  ScatteredLhs in_place(const float* sources, Index group, float* buffer);
+
   // The transpose of `block`: adds a buffer's patches to the sources.
   void add_back(const float* buffer, Index group, float* sources) const;
 
@@ -89,6 +96,8 @@ class Im2col {
     bool shares_segment(Index across) const { return !segments || segments[x + across] == segment; }
   };
 
+  Index window_reach() const;
+  Index spare_place(Index number) const;
   Piece piece_at(Index at, Range depth) const;
   template <class Real, class Padding>
   void for_each_piece(Real&&, Padding&&) const;
@@ -100,6 +109,8 @@ class Im2col {
   std::vector<Corner> corners_;
   std::vector<Index> target_offsets_;
   std::vector<Piece> pieces_, merged_pieces_;
+  std::vector<Range> runs_;
+  std::vector<const float*> starts_;
 };
 
 }  // namespace jaxpool

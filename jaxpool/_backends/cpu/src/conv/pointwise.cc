@@ -9,12 +9,7 @@ namespace {
 // A weight gradient sums over this many pixels at a time.
 constexpr Index kSummed = 256;
 
-bool accepts(const Convolution& c) {
-  auto is_trivial = [](const Axis& a) {
-    return a.window == 1 && a.stride == 1 && a.before == 0 && a.outputs == a.size;
-  };
-  return c.planes && c.groups == 1 && std::all_of(c.axes.begin(), c.axes.end(), is_trivial);
-}
+bool accepts(const Convolution& c) { return c.planes && c.is_pointwise(); }
 
 void convolve(const Workers& all, const Convolution& c, Direction direction, const float* from,
               const float* weights, float* to) {

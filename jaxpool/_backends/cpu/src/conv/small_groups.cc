@@ -3,7 +3,7 @@
 // A vector holds the target channels of whole groups. Pass r over the window takes source channel
 // r of each lane's group, which a permutation puts in place, so groups never mix.
 
-#include "gemm/output.h"
+#include "conv/depthwise.h"
 #include "kernels.h"
 #include "passes/epilogue.h"
 #include "pool/planes.h"
@@ -85,9 +85,9 @@ JAXPOOL_INLINE void write_with(Use&& use, const Lanes& lanes, float* result, Ind
   if (!affine)
     return use([&](Index at, Floats sum) JAXPOOL_INLINED { lanes.store(to + at, total(sum)); });
   affine->with_vectors([&](auto at_column) JAXPOOL_INLINED {
-    const auto finished = at_column(channel);
+    const auto finished = at_column(channel, lanes);
     use([&](Index at, Floats sum)
-            JAXPOOL_INLINED { lanes.store(to + at, finished(total(sum), lanes, to + at)); });
+            JAXPOOL_INLINED { lanes.store(to + at, finished(total(sum), to + at)); });
   });
 }
 
@@ -257,6 +257,8 @@ void convolve(const Workers& all, const Convolution& c, Direction direction, con
         });
   }
   const ImageMap maps(c.axes, direction);
+  if (c.inputs * c.outputs == 1 && depthwise::slides(maps))
+    return depthwise::convolve(workers, c, maps, from, weights, to);
   const Affine* affine = c.epilogue ? c.epilogue->affine() : nullptr;
   if (direction == Direction::kBackward && c.inputs == 1 && c.outputs > 1) {
     const Grouping g(c.groups, c.outputs, 1, c.groups);

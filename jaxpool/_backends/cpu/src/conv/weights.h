@@ -25,6 +25,12 @@ struct Weights {
     if (!is_forward) std::swap(from, to), std::swap(from_step, to_step);
   }
 
+  // Of one group.
+  Weights only(Range targets) const {
+    Weights some = *this;
+    return some.data += targets.begin * to_step, some.to = targets.size(), some;
+  }
+
   const float* at(Index tap, Index group, Index source, Index target) const {
     return data + tap * tap_step + group * group_step + source * from_step + target * to_step;
   }

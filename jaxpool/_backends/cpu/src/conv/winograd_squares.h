@@ -42,13 +42,13 @@ bool transform_back(Matrices from, Index row, Index channels, const Square<Trans
                            [&](int i, int j, Floats v) JAXPOOL_INLINED {
                              if (!s.holds(i, j)) return;
                              float* const to = image.data + c + s.offset(i, j);
-                             lanes.store(to, finished(v, lanes, to));
+                             lanes.store(to, finished(v, to));
                              zeros += v * 0.f;
                            });
     };
     image.affine ? image.affine->with_vectors(
-                       [&](auto at) JAXPOOL_INLINED { store_all(at(image.column + c)); })
-                 : store_all([](Floats v, auto&&...) JAXPOOL_INLINED { return v; });
+                       [&](auto at) JAXPOOL_INLINED { store_all(at(image.column + c, lanes)); })
+                 : store_all([](Floats v, float*) JAXPOOL_INLINED { return v; });
   }
   return across_lanes(zeros, std::plus<>()) == 0;
 }

@@ -11,47 +11,66 @@ constexpr int rows_for(int vectors) { return std::min<int>(kRegisters * 3 / 4 / 
 // How much of the depth lies between two turns of the lookahead.
 constexpr Index kTurn = 32;
 
-// A plain tile is whole, and its rows are evenly spaced. So is a fetching one, which like the rest
+// A plain tile has all its rows, evenly spaced. So is a fetching one, which like the rest
 // turns the lookahead. A packing one fills the panel as it goes.
 enum class Tile { kPlain, kFetching, kAny, kPacking };
+
+// Calls `visit(m, offset)` for the rows of a tile that the output has.
+template <int Rows, bool Plain, class Visit>
+JAXPOOL_INLINE void for_each_row(const Output& output, Index first, Index rows, Visit&& visit) {
+  Index at = first * output.row_step;
+  unroll<Rows>([&](auto m) JAXPOOL_INLINED {
+    if (!Plain && first + m >= rows) return;
+    if (!Plain && output.offsets) at = output.offsets[first + m];
+    visit(m, at);
+    keep_in_register(at += output.row_step);
+  });
+}
+
+template <int Rows, int Vectors, bool Plain>
+JAXPOOL_INLINE void start_tile(Floats (&sums)[Rows][Vectors], const Output& output,
+                               const GemmShape& shape, Index first) {
+  unroll<Rows>([&](auto m) JAXPOOL_INLINED {
+    const Index below =
+        Plain ? (first + Rows + m) * output.row_step : output.offset(first + Rows + m, shape.rows);
+    unroll<Vectors>([&](auto v) JAXPOOL_INLINED {
+      if (v * kLanes % kLine == 0) prefetch(output.data, below + v * kLanes);
+      sums[m][v] = Floats{};
+    });
+  });
+}
 
 template <int Rows, int Vectors, bool Plain>
 JAXPOOL_INLINE void store_tile(Floats (&sums)[Rows][Vectors], const Output& output,
                                const GemmShape& shape, Index first, bool accumulate) {
-  using Some = std::conditional_t<Plain, AllLanes, Lanes>;
-  const Some whole(kLanes), last(Plain ? kLanes : shape.columns - (Vectors - 1) * kLanes);
+  const Lanes last(shape.columns - (Vectors - 1) * kLanes);
+  auto lanes = [&](auto v) JAXPOOL_INLINED {
+    if constexpr (v == Vectors - 1)
+      return last;
+    else
+      return AllLanes(kLanes);
+  };
   auto down_column = [&](auto v, auto&& step) JAXPOOL_INLINED {
-    Index at = first * output.row_step;
-    unroll<Rows>([&](auto m) JAXPOOL_INLINED {
-      if (!Plain && first + m >= shape.rows) return;
-      if (!Plain && output.offsets) at = output.offsets[first + m];
-      step(sums[m][v], v == Vectors - 1 ? last : whole, output.data + at + v * kLanes);
-      keep_in_register(at += output.row_step);
+    for_each_row<Rows, Plain>(output, first, shape.rows, [&](auto m, Index at) JAXPOOL_INLINED {
+      sums[m][v] = step(sums[m][v], output.data + at + v * kLanes);
     });
   };
   if (accumulate) {
     unroll<Vectors>([&](auto v) JAXPOOL_INLINED {
-      down_column(v, [](Floats& sum, const Some& lanes, float* to)
-                         JAXPOOL_INLINED { sum += lanes.load(to); });
+      down_column(v,
+                  [&](Floats sum, float* to) JAXPOOL_INLINED { return sum + lanes(v).load(to); });
     });
   }
   if (output.affine) {
     output.affine->with_vectors([&](auto at) JAXPOOL_INLINED {
       unroll<Vectors>([&](auto v) JAXPOOL_INLINED {
-        const auto affine = at(output.column + v * kLanes);
-        down_column(v, [&](Floats& sum, const Some& lanes, float* to)
-                           JAXPOOL_INLINED { sum = affine(sum, lanes, to); });
+        down_column(v, at(output.column + v * kLanes, lanes(v)));
       });
     });
   }
-  Index at = first * output.row_step;
-  unroll<Rows>([&](auto m) JAXPOOL_INLINED {
-    if (!Plain && first + m >= shape.rows) return;
-    if (!Plain && output.offsets) at = output.offsets[first + m];
-    unroll<Vectors>([&](auto v) JAXPOOL_INLINED {
-      (v == Vectors - 1 ? last : whole).store(output.data + at + v * kLanes, sums[m][v]);
-    });
-    keep_in_register(at += output.row_step);
+  for_each_row<Rows, Plain>(output, first, shape.rows, [&](auto m, Index at) JAXPOOL_INLINED {
+    unroll<Vectors>(
+        [&](auto v) JAXPOOL_INLINED { lanes(v).store(output.data + at + v * kLanes, sums[m][v]); });
   });
 }
 
@@ -66,13 +85,8 @@ JAXPOOL_INLINE void microkernel(const Lhs& lhs, const Rhs& rhs, const Output& ou
   Floats sums[Rows][Vectors];
   unroll<Rows>([&](auto m) JAXPOOL_INLINED {
     rows[m] = lhs.data + (kPlain ? first + m : std::min(first + m, shape.rows - 1)) * lhs.row_step;
-    const Index below =
-        kPlain ? (first + Rows + m) * output.row_step : output.offset(first + Rows + m, shape.rows);
-    unroll<Vectors>([&](auto v) JAXPOOL_INLINED {
-      if (v * kLanes % kLine == 0) prefetch(output.data, below + v * kLanes);
-      sums[m][v] = Floats{};
-    });
   });
+  start_tile<Rows, Vectors, kPlain>(sums, output, shape, first);
   float* panel = rhs.panel;
   const Index step = lhs.depth_step, unpacked_step = rhs.depth_step;
   Index at = 0, upcoming = (first + Rows) * lhs.row_step, unpacked = 0;
@@ -115,7 +129,7 @@ __attribute__((noinline)) void gemm_rows(Lhs lhs, Rhs rhs, Output output, GemmSh
     microkernel<kRows, Vectors, Tile::kPacking>(lhs, rhs, output, shape, 0, accumulate, next);
     first = kRows;
   }
-  if (!output.offsets && shape.columns == Vectors * kLanes) {
+  if (!output.offsets) {
     for (; first + kRows <= shape.rows && !next.is_done(); first += kRows)
       microkernel<kRows, Vectors, Tile::kFetching>(lhs, rhs, output, shape, first, accumulate,
                                                    next);
@@ -128,7 +142,46 @@ __attribute__((noinline)) void gemm_rows(Lhs lhs, Rhs rhs, Output output, GemmSh
     microkernel<kFewRows, Vectors, Tile::kAny>(lhs, rhs, output, shape, first, accumulate, next);
 }
 
+template <int Rows, int Vectors, bool Plain>
+JAXPOOL_INLINE void microkernel(const ScatteredLhs& lhs, const float* panel, const Output& output,
+                                const GemmShape& shape, Index first, bool accumulate) {
+  const float* rows[Rows];
+  Floats sums[Rows][Vectors];
+  unroll<Rows>([&](auto m) JAXPOOL_INLINED {
+    rows[m] = lhs.rows[Plain ? first + m : std::min(first + m, shape.rows - 1)];
+  });
+  start_tile<Rows, Vectors, Plain>(sums, output, shape, first);
+  for (const Range run : lhs.runs) {
+    for (Index at = run.begin; at < run.end; ++at, panel += Vectors * kLanes) {
+      Floats weights[Vectors];
+      unroll<Vectors>([&](auto v) JAXPOOL_INLINED { weights[v] = load(panel + v * kLanes); });
+      unroll<Rows>([&](auto m) JAXPOOL_INLINED {
+        const Floats factor = splat(rows[m][at]);
+        unroll<Vectors>([&](auto v) JAXPOOL_INLINED { sums[m][v] += factor * weights[v]; });
+      });
+    }
+  }
+  store_tile<Rows, Vectors, Plain>(sums, output, shape, first, accumulate);
+}
+
+template <int Vectors>
+__attribute__((noinline)) void gemm_rows(ScatteredLhs lhs, const float* panel, Output output,
+                                         GemmShape shape, bool accumulate) {
+  constexpr int kRows = rows_for(Vectors);
+  Index first = 0;
+  for (; !output.offsets && first + kRows <= shape.rows; first += kRows)
+    microkernel<kRows, Vectors, true>(lhs, panel, output, shape, first, accumulate);
+  for (; first < shape.rows; first += kRows)
+    microkernel<kRows, Vectors, false>(lhs, panel, output, shape, first, accumulate);
+}
+
 }  // namespace
+
+void gemm(ScatteredLhs lhs, const float* panel, Output output, GemmShape shape, bool accumulate) {
+  with_constant<kPanel / kLanes>(ceil_div(shape.columns, kLanes), [&](auto vectors) {
+    gemm_rows<vectors>(lhs, panel, output, shape, accumulate);
+  });
+}
 
 void gemm(Lhs lhs, Rhs rhs, Output output, GemmShape shape, bool accumulate, Lookahead next) {
   with_constant<kPanel / kLanes>(ceil_div(shape.columns, kLanes), [&](auto vectors) {

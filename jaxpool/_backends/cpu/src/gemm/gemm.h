@@ -28,6 +28,12 @@ struct Lhs {
   Index row_step, depth_step;
 };
 
+// Each row has its own start, and from there its elements lie in the same `runs`.
+struct ScatteredLhs {
+  const float* const* rows;
+  const std::vector<Range>& runs;
+};
+
 // With `unpacked`, whose rows are whole vectors, the product itself fills the panel.
 struct Rhs {
   float* panel;
@@ -44,6 +50,7 @@ struct GemmShape {
 
 // Writes lhs times rhs to the output, or with `accumulate` adds it. Meanwhile it fetches `next`.
 void gemm(Lhs, Rhs, Output, GemmShape, bool accumulate, Lookahead next = {});
+void gemm(ScatteredLhs, const float* panel, Output, GemmShape, bool accumulate);
 
 // Copies element (k, n) of a matrix, at k * depth_step + n * column_step, into a panel. One of the
 // steps is 1.

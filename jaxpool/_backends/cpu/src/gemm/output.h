@@ -6,22 +6,26 @@
 namespace jaxpool {
 
 // (x - shift) * scale + bias + residual, clamped: a bias or a trained batch norm, a skip connection
-// and a ReLU. The first three are per column, with a vector to spare.
+// and a ReLU. The first three are per column. Any of the arrays may be missing.
 struct Affine {
   const float *shift, *scale, *bias;
-  const float *residual, *result;  // laid out alike; there may be no residual
+  const float *residual, *result;  // laid out alike
   float low, high;
   // With a gate, as in hard swish, that sum x becomes clamp(x + offset) * before * x * after.
   bool has_gate = false;
   float offset = 0, before = 1, after = 1;
 
-  // For the vector of columns from `column` on: a function of a sum, its lanes and its place.
-  template <bool Gated>
-  JAXPOOL_INLINE auto vector(Index column) const {
-    return [shift = load(shift + column), scale = load(scale + column), bias = load(bias + column),
+  // For the vector of columns from `column` on: a function of a sum and its place.
+  template <bool Gated, class Some>
+  JAXPOOL_INLINE auto vector(Index column, const Some& lanes) const {
+    // The defaults change no bit.
+    auto read = [&](const float* array, float otherwise) JAXPOOL_INLINED {
+      return array ? lanes.load(array + column) : splat(otherwise);
+    };
+    return [lanes, shift = read(shift, 0), scale = read(scale, 1), bias = read(bias, -0.f),
             low = splat(low), high = splat(high), residual = residual, result = result,
             offset = splat(offset), before = splat(before),
-            after = splat(after)](Floats x, const auto& lanes, const float* to) JAXPOOL_INLINED {
+            after = splat(after)](Floats x, const float* to) JAXPOOL_INLINED {
       x = (x - shift) * scale + bias;
       if (residual) x += lanes.load(residual + (to - result));
       // In this order, they keep a NaN.
@@ -33,8 +37,8 @@ struct Affine {
   // Calls `use` with the `vector` that suits it, so that no loop asks about the gate.
   template <class Use>
   JAXPOOL_INLINE void with_vectors(Use&& use) const {
-    if (has_gate) return use([this](Index n) JAXPOOL_INLINED { return vector<true>(n); });
-    use([this](Index n) JAXPOOL_INLINED { return vector<false>(n); });
+    if (has_gate) return use([this](auto... at) JAXPOOL_INLINED { return vector<true>(at...); });
+    use([this](auto... at) JAXPOOL_INLINED { return vector<false>(at...); });
   }
 };
 

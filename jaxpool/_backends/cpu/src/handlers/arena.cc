@@ -8,16 +8,11 @@ namespace jaxpool {
 namespace {
 
 // Each place is a position among the arrays, an offset in bytes, a size and a type.
-void insert(std::vector<Array>& arrays, Numbers places, char* memory, Index bytes) {
+void insert(std::vector<Array>& arrays, Numbers places, const Array& arena) {
   require(places.size % 4 == 0, "an attribute has the wrong length");
   for (const Index* at = places.data; at != places.data + places.size; at += 4) {
-    const auto [position, offset, size, type] = std::array{at[0], at[1], at[2], at[3]};
-    require(size_t(position) <= arrays.size() && type >= 0 && type < Index(Type::kOther),
-            "there is no such array");
-    const Index length = checked_product({size, Type(type) == Type::kByte ? 1 : 4});
-    require(offset >= 0 && offset % 64 == 0 && offset <= bytes - length,
-            "an array lies outside the arena");
-    arrays.insert(arrays.begin() + position, {memory + offset, size, Type(type), true});
+    require(size_t(at[0]) <= arrays.size(), "there is no such array");
+    arrays.insert(arrays.begin() + at[0], arena.part(at[1], at[2], at[3]));
   }
 }
 
@@ -37,8 +32,8 @@ void handle_in_arena(Call& call) {
   try {
     char* const memory = arena::memory(lease, bytes);
     require(memory, "the arena is not this run's");
-    insert(call.operands, call.numbers("kept_operands"), memory, bytes);
-    insert(call.results, call.numbers("kept_results"), memory, bytes);
+    insert(call.operands, call.numbers("kept_operands"), {memory, bytes, Type::kByte});
+    insert(call.results, call.numbers("kept_results"), {memory, bytes, Type::kByte});
     handle(call);
   } catch (...) {
     arena::release(lease);

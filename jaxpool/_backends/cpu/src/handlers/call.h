@@ -21,7 +21,7 @@ struct Array {
   void* untyped;
   Index size;
   Type type;
-  bool is_kept = false;  // in an arena
+  bool is_a_part = false;
 
   template <class T = float>
   T* data(std::initializer_list<Index> sizes) const {
@@ -33,6 +33,9 @@ struct Array {
     require(size == checked_product(sizes), "an array's size does not match the geometry");
     return static_cast<T*>(untyped);
   }
+
+  // So many `elements` of type number `kind`, which start `offset` bytes into it.
+  Array part(Index offset, Index elements, Index kind) const;
 };
 
 struct Numbers {
@@ -83,7 +86,9 @@ void handle(const Call&);
 void handle_in_arena(Call&);
 
 void handle_pool(const Call&);
-void handle_convolve(const Call&, Pass* epilogue);
+void handle_convolve(const Call&);
+void handle_pair(const Call& first, const Call& second);
+void handle_sequence(const Call&);
 void handle_resize(const Call&);
 void handle_boxes(const Call&);
 void handle_grid(const Call&);

@@ -12,7 +12,8 @@ BoundPass::BoundPass(const Call& call) {
   const Index size = checked_product({blocks, rows, columns});
   const Numbers slots = call.numbers("slots"), code = call.numbers("program");
   require(slots.size % 2 == 0 && code.size % 4 == 0, "an attribute has the wrong length");
-  constants_.reserve(slots.size);
+  constants_.reserve(slots.size), pass.arrays.reserve(slots.size / 2),
+      pass.program.reserve(code.size / 4);
   using Role = Pass::Role;
   for (const Index* at = slots.data; at != slots.data + slots.size; at += 2) {
     const Index number = at[1], kinds = Index(Role::kTemporary) + 1;

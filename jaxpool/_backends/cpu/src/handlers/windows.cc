@@ -38,10 +38,77 @@ const Algorithm& algorithm_named(std::string_view name) {
   if (name == "filter") return kFilter;
   if (name == "scattering") return kScattering;
   if (name == "pointwise") return kPointwise;
+  if (name == "streaming") return kStreaming;
   if (name == "winograd") return kWinograd;
   require(name == "direct", "unknown algorithm");
   return kDirect;
 }
+
+// The convolution that a call describes. A kernel gradient has the output's in place of weights.
+class BoundConvolution {
+ public:
+  explicit BoundConvolution(const Call& call) : kind_(call.text("kind")) {
+    if (call.text("handler") == "fused_convolve") layer.pass = &epilogue_.emplace(call).pass;
+    const Index groups = call.number("groups"), inputs = call.number("inputs"),
+                outputs = call.number("outputs");
+    Convolution& c = layer.convolution = {
+        read_images(call, checked_product({groups, std::max(inputs, outputs)})), groups, inputs,
+        outputs};
+    layer.algorithm = &algorithm_named(call.text("algorithm"));
+    require(layer.algorithm->accepts(c), "the algorithm does not take this convolution");
+    const bool has_segments = !epilogue_ && call.operands.size() == 3;
+    if (!epilogue_) call.expect_arrays(2 + has_segments, 1);
+    require(call.operands.size() >= 2 && !call.results.empty(), "wrong number of arrays");
+    if (has_segments) {
+      require(takes_segments(c), "segments need one axis that keeps its size");
+      c.segments = call.operands[2].data<int32_t>({c.batch, c.axes[2].size});
+    }
+    bind(call.operands[0], call.operands[1], call.results[0]);
+  }
+
+  bool is_forward() const { return kind_ == "conv"; }
+
+  void run(const Workers& workers) const {
+    const auto& [algorithm, c, weights, result, pass] = layer;
+    if (is_kernel_gradient()) return weight_gradient(workers, *algorithm, c, from, weights, result);
+    const Direction direction = is_forward() ? Direction::kForward : Direction::kBackward;
+    convolve(workers, *algorithm, c, direction, from, weights, result, pass);
+  }
+
+  Layer layer{};
+  const float* from;
+
+ private:
+  bool is_kernel_gradient() const { return kind_ == "conv_kernel_gradient"; }
+
+  void bind(const Array& a, const Array& b, const Array& result) {
+    const Convolution& c = layer.convolution;
+    auto input = [&](const Array& x) {
+      return x.data({c.batch, count(c.axes, &Axis::size), c.groups, c.inputs});
+    };
+    auto output = [&](const Array& y) {
+      return y.data({c.batch, count(c.axes, &Axis::outputs), c.groups, c.outputs});
+    };
+    auto weights = [&](const Array& w) {
+      return w.data({count(c.axes, &Axis::window), c.inputs, c.groups, c.outputs});
+    };
+    if (is_forward()) {
+      from = input(a), layer.weights = weights(b), layer.result = output(result);
+    } else if (is_kernel_gradient()) {
+      from = input(a), layer.weights = output(b), layer.result = weights(result);
+    } else {
+      require(kind_ == "conv_input_gradient", "unknown kind of convolution");
+      from = output(a), layer.weights = weights(b), layer.result = input(result);
+    }
+    const Index channels = c.groups * (is_forward() ? c.outputs : c.inputs);
+    require(!epilogue_ || (!c.planes && !is_kernel_gradient() && layer.pass->columns == channels &&
+                           layer.pass->size() == result.size),
+            "the epilogue does not suit the result");
+  }
+
+  std::string_view kind_;
+  std::optional<BoundPass> epilogue_;
+};
 
 }  // namespace
 
@@ -67,47 +134,13 @@ void handle_pool(const Call& call) {
   sum_windows(call.workers, p, backward ? Direction::kBackward : Direction::kForward, from, to);
 }
 
-void handle_convolve(const Call& call, Pass* epilogue) {
-  const Index groups = call.number("groups"), inputs = call.number("inputs"),
-              outputs = call.number("outputs");
-  Convolution c{read_images(call, checked_product({groups, std::max(inputs, outputs)})), groups,
-                inputs, outputs};
-  const Algorithm* algorithm = &algorithm_named(call.text("algorithm"));
-  require(algorithm->accepts(c), "the algorithm does not take this convolution");
-  const bool has_segments = !epilogue && call.operands.size() == 3;
-  if (!epilogue) call.expect_arrays(2 + has_segments, 1);
-  require(call.operands.size() >= 2 && !call.results.empty(), "wrong number of arrays");
-  if (has_segments) {
-    require(takes_segments(c), "segments need one axis that keeps its size");
-    c.segments = call.operands[2].data<int32_t>({c.batch, c.axes[2].size});
-  }
-  auto input = [&](const Array& x) {
-    return x.data({c.batch, count(c.axes, &Axis::size), groups, inputs});
-  };
-  auto output = [&](const Array& y) {
-    return y.data({c.batch, count(c.axes, &Axis::outputs), groups, outputs});
-  };
-  auto weights = [&](const Array& w) {
-    return w.data({count(c.axes, &Axis::window), inputs, groups, outputs});
-  };
-  const Array &a = call.operands[0], &b = call.operands[1], &result = call.results[0];
-  const std::string_view kind = call.text("kind");
-  if (epilogue) {
-    const Index channels = groups * (kind == "conv" ? outputs : inputs);
-    require(!c.planes && kind != "conv_kernel_gradient" && epilogue->columns == channels &&
-                epilogue->size() == result.size,
-            "the epilogue does not suit the result");
-  }
-  if (kind == "conv") {
-    convolve(call.workers, *algorithm, c, Direction::kForward, input(a), weights(b), output(result),
-             epilogue);
-  } else if (kind == "conv_input_gradient") {
-    convolve(call.workers, *algorithm, c, Direction::kBackward, output(a), weights(b),
-             input(result), epilogue);
-  } else {
-    require(kind == "conv_kernel_gradient", "unknown kind of convolution");
-    weight_gradient(call.workers, *algorithm, c, input(a), output(b), weights(result));
-  }
+void handle_convolve(const Call& call) { BoundConvolution(call).run(call.workers); }
+
+void handle_pair(const Call& first, const Call& second) {
+  BoundConvolution a(first), b(second);
+  const bool is_fed = a.is_forward() && b.is_forward() && b.from == a.layer.result;
+  if (is_fed && convolve_pair(first.workers, a.layer, b.layer, a.from)) return;
+  a.run(first.workers), b.run(second.workers);
 }
 
 }  // namespace jaxpool

@@ -28,16 +28,14 @@ Epilogue::Epilogue(Pass& pass, const float* result) : pass_(pass) {
     return ++next, true;
   };
   auto taken = [&](int n) { return array(next[-1], n).data; };
-  // The defaults change no bit.
-  const float *shift = nullptr, *scale = nullptr, *bias = nullptr;
   Affine a{nullptr, nullptr, nullptr, nullptr, result, -INFINITY, INFINITY};
-  if (take(Operation::kSubtract, Role::kPerColumn)) shift = taken(0);
+  if (take(Operation::kSubtract, Role::kPerColumn)) a.shift = taken(0);
   if (take(Operation::kMultiplyAdd, Role::kPerColumn)) {
-    scale = taken(0), bias = taken(1);
+    a.scale = taken(0), a.bias = taken(1);
   } else if (take(Operation::kMultiply, Role::kPerColumn)) {
-    scale = taken(0);
+    a.scale = taken(0);
   } else if (take(Operation::kAdd, Role::kPerColumn)) {
-    bias = taken(0);
+    a.bias = taken(0);
   }
   if (take(Operation::kAdd, Role::kFull)) a.residual = taken(0);
   auto take_clamp = [&](Affine& into) {
@@ -64,15 +62,6 @@ Epilogue::Epilogue(Pass& pass, const float* result) : pass_(pass) {
   }
   if (next == program.begin() + 1) return;
 
-  const Index step = pass.columns + kLanes;
-  columns_.reserve(3 * step);
-  auto padded = [&](const float* given, float otherwise) {
-    columns_.resize(columns_.size() + step, otherwise);
-    float* const own = columns_.data() + columns_.size() - step;
-    if (given) std::copy_n(given, pass.columns, own);
-    return own;
-  };
-  a.shift = padded(shift, 0), a.scale = padded(scale, 1), a.bias = padded(bias, -0.f);
   affine_ = a;
   program.erase(program.begin() + 1, next);
   if (program.size() == 2) program.clear();  // it would store what it loads

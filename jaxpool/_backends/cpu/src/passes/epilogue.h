@@ -20,7 +20,6 @@ class Epilogue {
 
  private:
   Pass& pass_;
-  std::vector<float> columns_;
   std::optional<Affine> affine_;
 };
 

@@ -77,6 +77,7 @@ void Pass::finish() {
 
 PassJob::PassJob(Pass& pass)
     : pass_(pass),
+      moments_(Moments::of(pass)),
       pitch_(odd_lines(kLargestTile + 2 * kStrip + kLanes)),
       memory_(pitch_ * pass.arrays.size()),
       slots_(pass.arrays.size()),
@@ -111,7 +112,9 @@ void PassJob::run(Range rows, Range columns, Index step) {
                   end = std::min(rows.end, (block + 1) * pass_.rows);
       lay_out(block, band, row);
       for (Index left = ceil_div(end - row, step), count; left > 0; left -= count) {
-        run_tile(row, count = std::min(left, band_.rows), step);
+        count = std::min(left, band_.rows);
+        moments_ ? add_moments(row, count, step) : run_tile(row, count, step);
+        if (++recent_tiles_ == kRecentTiles) widen_recent_sums();
         row += count * step;
       }
     }
@@ -123,10 +126,13 @@ void PassJob::lay_out(Index block, Range columns, Index row) {
   if (block != band_.block || columns.begin != band_.first || width != band_.width) {
     widen_recent_sums();
     const bool by_row = width < pass_.columns && width >= kWideBand;
-    band_ = {block, columns.begin, width, by_row ? 1 : rows_in_a_tile(width)}, is_open_ = false;
+    const Index copies = by_row || moments_ ? 1 : rows_in_a_tile(width);
+    const Index rows =
+        moments_ ? std::clamp<Index>(2 * kLargestTile / width, 4, kRecentTiles) : copies;
+    band_ = {block, columns.begin, width, rows, copies}, is_open_ = false;
     for (size_t n = 0; n < slots_.size(); ++n) {
-      if (role(n) == Role::kColumnSum) fill(buffer(n), band_.rows * width + kStrip, 0);
-      for (Index copy = 0; role(n) == Role::kPerColumn && copy < band_.rows; ++copy)
+      if (role(n) == Role::kColumnSum) fill(buffer(n), copies * width + kStrip, 0);
+      for (Index copy = 0; role(n) == Role::kPerColumn && !moments_ && copy < copies; ++copy)
         copy_to_vectors(pass_.arrays[n].data + offset, buffer(n) + copy * width, width);
     }
   }
@@ -162,11 +168,20 @@ void PassJob::run_tile(Index row, Index rows, Index step) {
   }
   interpret_in_place(rows * width);
   for (size_t n : moving_) {
-    if (role(n) == Role::kRowSum) add_rows(n, row, rows, step);
+    for (Index k = 0; role(n) == Role::kRowSum && k < rows; ++k)
+      add_row(n, row + k * step, step, sum_of(buffer(n) + k * width, width));
     for (Index k = 0; gathers && role(n) == Role::kStored && k < rows; ++k)
       copy_exactly(buffer(n) + k * width, pass_.arrays[n].data + first + k * pitch, width);
   }
-  if (++recent_tiles_ == kRecentTiles) widen_recent_sums();
+}
+
+void PassJob::add_moments(Index row, Index rows, Index step) {
+  moments_->add(moments_->array + row * pass_.columns + band_.first, rows, band_.width,
+                step * pass_.columns, slots_.data());
+  for (const int32_t n : {moments_->sums, moments_->squares}) {
+    for (Index k = 0; moments_->by_row && n >= 0 && k < rows; ++k)
+      add_row(n, row + k * step, step, buffer(n)[k]);
+  }
 }
 
 // What is left after the whole strips goes through a strip of each slot's own.
@@ -185,7 +200,7 @@ void PassJob::interpret_in_place(Index count) {
   }
 }
 
-void PassJob::add_rows(size_t slot, Index row, Index rows, Index step) {
+void PassJob::add_row(size_t slot, Index row, Index step, float sum) {
   // A row that this band only partly covers goes on with the partial sums of the row before.
   // The rows that are stepped over are other phases', which only partly cover them too.
   auto continued = [&]() -> Pass::Partial& {
@@ -198,24 +213,18 @@ void PassJob::add_rows(size_t slot, Index row, Index rows, Index step) {
     last_rows_[slot] = partials_.size();
     return partials_.emplace_back(Pass::Partial{slot, row, band_.first, {}});
   };
-  for (Index k = 0; k < rows; ++k, row += step) {
-    const float sum = sum_of(buffer(slot) + k * band_.width, band_.width);
-    if (band_.width == pass_.columns) {
-      pass_.arrays[slot].data[row] = sum;
-    } else {
-      continued().sums.push_back(sum);
-    }
-  }
+  if (band_.width < pass_.columns) return continued().sums.push_back(sum);
+  pass_.arrays[slot].data[row] = sum;
 }
 
 void PassJob::widen_recent_sums() {
   if (!std::exchange(recent_tiles_, 0)) return;
   for (size_t n = 0; n < column_sums_.size(); ++n) {
     float* const recent = buffer(column_sums_[n]);
-    for (Index k = 1; k < band_.rows; ++k) add_to(recent, recent + k * band_.width, band_.width);
+    for (Index k = 1; k < band_.copies; ++k) add_to(recent, recent + k * band_.width, band_.width);
     double* const sums = partials_[open_ + n].sums.data();
     for (Index k = 0; k < band_.width; ++k) sums[k] += recent[k];
-    fill(recent, band_.rows * band_.width, 0);
+    fill(recent, band_.copies * band_.width, 0);
   }
 }
 

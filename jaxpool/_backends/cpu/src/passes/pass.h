@@ -3,7 +3,7 @@
 
 #include <mutex>
 
-#include "passes/program.h"
+#include "passes/moments.h"
 #include "runtime/workers.h"
 
 namespace jaxpool {
@@ -55,18 +55,20 @@ class PassJob {
  private:
   // The columns that the copies of what is per column, and the recent sums, are laid out for.
   struct Band {
-    Index block = -1, first, width, rows;
+    Index block = -1, first, width, rows, copies;
   };
 
   void lay_out(Index block, Range columns, Index row);
   void run_tile(Index row, Index rows, Index step);
   void interpret_in_place(Index count);
-  void add_rows(size_t slot, Index row, Index rows, Index step);
+  void add_moments(Index row, Index rows, Index step);
+  void add_row(size_t slot, Index row, Index step, float sum);
   void widen_recent_sums();
   float* buffer(size_t slot) const { return memory_.data() + slot * pitch_ + kStrip; }
   Pass::Role role(size_t slot) const { return pass_.arrays[slot].role; }
 
   Pass& pass_;
+  std::optional<Moments> moments_;
   Index pitch_, recent_tiles_ = 0;
   Scratch memory_;
   Band band_{};

@@ -9,19 +9,36 @@
 #include <utility>
 
 #include "runtime/workers.h"
+#include "simd/simd.h"
 
 namespace jaxpool {
 namespace {
 
+// Whether it comes to hold within a microsecond or two. If not, another thread gets the core.
+template <class Condition>
+bool soon(Condition&& holds) {
+  for (int n = 0; n < 100; ++n, pause()) {
+    if (holds()) return true;
+  }
+  return std::this_thread::yield(), false;
+}
+
 class SpinLock {
  public:
   void lock() {
-    while (is_held_.exchange(true, std::memory_order_acquire)) std::this_thread::yield();
+    while (!soon([&] { return !is_held_.exchange(true, std::memory_order_acquire); })) continue;
   }
   void unlock() { is_held_.store(false, std::memory_order_release); }
 
  private:
   std::atomic<bool> is_held_{false};
+};
+
+struct Alone final : Workers::Queue {
+  explicit Alone(Index jobs) : jobs(jobs) {}
+  bool take(Index& job) override { return (job = taken++) < jobs; }
+
+  Index jobs, taken = 0;
 };
 
 // One call's jobs, which outlives it for tasks that start when all is done.
@@ -47,7 +64,7 @@ class Round {
 
   void lead() {
     work(0);
-    while (working_ > 0) std::this_thread::yield();
+    while (!soon([&] { return working_ == 0; })) continue;
     if (out_of_memory_) throw std::bad_alloc();
   }
 
@@ -110,9 +127,8 @@ class alignas(64) Bench {
   std::shared_ptr<Round> wait() {
     if (!moves(kVacant, kWaiting)) return nullptr;
     const auto deadline = std::chrono::steady_clock::now() + kPatience;
-    while (state_ != kFull) {
+    while (!soon([&] { return state_ == kFull; })) {
       if (std::chrono::steady_clock::now() > deadline && moves(kWaiting, kVacant)) return nullptr;
-      std::this_thread::yield();
     }
     const auto round = std::move(round_);
     return state_ = kVacant, round;
@@ -139,6 +155,10 @@ Bench& bench(Index seat) {
 
 void Workers::run_teams(Index jobs, const std::function<void(Queue&)>& member) const {
   const Index seats = std::clamp<Index>(jobs, 1, threads_);
+  if (seats == 1) {
+    Alone queue(jobs);
+    return jobs > 0 ? member(queue) : void();
+  }
   const auto round = std::make_shared<Round>(jobs, seats, member);
   try {
     for (Index n = 1; n < seats; ++n) {

@@ -65,6 +65,15 @@ JAXPOOL_INLINE void with_constant(Index n, Body&& body) {
 // Stepping one offset is cheaper than the table of its multiples that a compiler would spill.
 JAXPOOL_INLINE void keep_in_register(Index& offset) { asm("" : "+r"(offset)); }
 
+// In a loop that waits for another thread.
+JAXPOOL_INLINE void pause() {
+#if defined(__AVX2__)
+  _mm_pause();
+#else
+  asm volatile("isb");
+#endif
+}
+
 JAXPOOL_INLINE Floats splat(float value) { return value - Floats{}; }
 
 JAXPOOL_INLINE Floats load(const float* from) {
