@@ -6,9 +6,12 @@ simulated thread that is free first. Memory bandwidth and waking threads are not
 
 import argparse
 import ctypes
+import itertools
 import os
 import subprocess
 import sys
+from collections.abc import Callable, Iterator
+from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
 from unittest import mock
@@ -30,7 +33,8 @@ import numpy as np  # noqa: E402
 
 from benchmarks import jax_side, rows  # noqa: E402
 from benchmarks.case import Case, Scale  # noqa: E402
-from jaxpool._backends.cpu import library  # noqa: E402
+from jaxpool._backends.cpu import library, sequences  # noqa: E402
+from jaxpool._fusion.sequences import in_sequences  # noqa: E402
 
 
 class Layer(NamedTuple):
@@ -52,28 +56,64 @@ def simulated_kernels() -> Any:
     return seconds
 
 
-def layers(case: Case, seconds: Any) -> list[Layer]:
-    """Each distinct call of a kernel, run alone."""
-    with mock.patch.object(library, "call", wraps=library.call) as spy:
+def distinct_layers(case: Case) -> Iterator[tuple[str, Callable[..., Any], list[Any]]]:
+    """The name, function and operands of each call of a kernel, or pair that runs as one."""
+    with (
+        mock.patch.object(library, "call", wraps=library.call) as alone,
+        mock.patch.object(sequences, "run", wraps=sequences.run) as joined,
+    ):
         jax.clear_caches()
         jax_side.compiled(case, Scale(), "ours", jax_side.operands(case, Scale()))
-    # Those in an arena were first traced without it.
-    calls = {repr(call): call for call in spy.call_args_list if "arena" not in call.kwargs}
+
+    def key(attributes: Any) -> str:
+        return repr(
+            [
+                np.ravel(attributes.get(name, 0)).tolist()
+                for name in ("axes", "groups", "inputs", "outputs", "kind", "program")
+            ]
+        )
+
+    # Those in an arena or a sequence were first traced by themselves.
+    calls = {repr(c): c for c in alone.call_args_list if not {"arena", "calls"} & set(c.kwargs)}
+    steps = (itertools.pairwise(each.args[0]) for each in joined.call_args_list)
+    pairs = {
+        (key(a.attributes), key(b.attributes)) for a, b in itertools.chain(*steps) if a.feeds_next
+    }
+    by_key, paired = {key(c.kwargs): c for c in calls.values()}, set(itertools.chain(*pairs))
+    for call in calls.values():
+        if key(call.kwargs) not in paired:
+            yield name_of(call), partial(called, call), call.args[2:]
+    for first, second in ((by_key[a], by_key[b]) for a, b in sorted(pairs)):
+
+        def pair(*x: Any, a: Any = first, b: Any = second) -> list[Any]:
+            count = len(a.args) - 2
+            return called(b, *called(a, *x[:count]), *x[count:])
+
+        operands = [*first.args[2:], *second.args[3:]]
+        yield f"{name_of(first)}, then depthwise", partial(in_sequences, pair), operands
+
+
+def called(call: Any, *arrays: Any) -> list[Any]:
+    return jax.tree.leaves(library.call(*call.args[:2], *arrays, **call.kwargs))
+
+
+def name_of(call: Any) -> str:
+    what = [call.args[0], *(v for v in call.kwargs.values() if isinstance(v, str))]
+    return " ".join([*what, *(str(x.shape) for x in call.args[2:4])])
+
+
+def layers(case: Case, seconds: Any) -> list[Layer]:
     found, random = [], np.random.default_rng(0)
 
     def like(x: Any) -> np.ndarray:
         return random.standard_normal(x.shape, np.float32).astype(x.dtype)
 
-    for call in calls.values():
-        handler, _, *operands = call.args
+    for name, fn, operands in distinct_layers(case):
         arrays = [jax.device_put(x if isinstance(x, np.ndarray) else like(x)) for x in operands]
-        run = jax.jit(lambda *x, c=call: library.call(*c.args[:2], *x, **c.kwargs))
-        times = []
+        run, times = jax.jit(fn), []
         for _ in range(5):
             jax.block_until_ready(run(*arrays))
             times.append((seconds(False) / options.threads, seconds(True)))
-        what = [handler, *(v for v in call.kwargs.values() if isinstance(v, str))]
-        name = " ".join([*what, *(str(x.shape) for x in operands[:2])])
         found.append(Layer(name, *np.min(times, axis=0)))
     return found
 
@@ -90,7 +130,7 @@ def main() -> None:
         large = [x for x in found if x.mean > SHARE_THAT_MATTERS * mean]
         worst = max(x.busiest / x.mean for x in large)
         print(f"| {case.title} | {busiest / mean:.2f}x | {worst:.2f}x |", flush=True)
-        for x in sorted(found, key=lambda x: x.mean - x.busiest)[: options.worst]:
+        for x in sorted(large, key=lambda x: x.mean / x.busiest)[: options.worst]:
             print(f"    {x.busiest / x.mean:.2f}x of {x.mean / mean:.1%}: {x.name}")
 
 

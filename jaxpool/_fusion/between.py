@@ -9,6 +9,7 @@ import numpy as np
 
 from jaxpool._backends.cpu import library
 from jaxpool._backends.cpu.copies import joined
+from jaxpool._backends.cpu.pooling import BETWEEN_PASSES
 from jaxpool._fusion import epilogues
 from jaxpool._jax.interpreter import rebind
 from jaxpool._jax.primitive import kind_of
@@ -41,7 +42,8 @@ def bind(node: Node, arrays: Sequence[Any], target: Target, dense_layers: bool) 
         return rebind(node.equation, arrays)
     if kind := kind_of(node.equation):
         types = [x.aval for x in node.inputs]
-        run = choose(kind, node.params["plan"], types, node.params["lowering"], target).run
+        asked = kind, node.params["plan"], types, node.params["lowering"], target
+        run = choose(*asked, BETWEEN_PASSES).run
         with jax.numpy_rank_promotion("allow"), jax.numpy_dtype_promotion("standard"):
             results = run(*map(jax.numpy.asarray, arrays))
         return results if len(node.outputs) > 1 else [results]

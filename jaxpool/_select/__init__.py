@@ -1,11 +1,12 @@
 """The choice among methods: a pure function of plan, shapes and target, which says why."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from functools import partial
 
 from jaxpool._backends.convolution import ConvProblem
 from jaxpool._backends.flags import Flags
-from jaxpool._backends.method import Choice, Operand, Problem, first_willing
+from jaxpool._backends.method import Choice, Method, Operand, Problem, first_willing
 from jaxpool._backends.xla.pooling import tuning
 from jaxpool._plan.finished_sum import FinishedSum
 from jaxpool._plan.kinds import Kind
@@ -17,9 +18,15 @@ from jaxpool._select.order import ORDER
 
 
 def choose(
-    kind: Kind, plan: object, operands: Sequence[Operand], lowering: str, target: Target
+    kind: Kind,
+    plan: object,
+    operands: Sequence[Operand],
+    lowering: str,
+    target: Target,
+    *preferred: Method,
 ) -> Choice:
     p = problem(kind, plan, operands, lowering, target)
+    p = replace(p, methods=(*preferred, *p.methods))
     if isinstance(plan, FinishedSum):  # its divisors count the padding that trimming would drop
         return tuning.choose(p)
     if isinstance(plan, Pool) and kind is not Kind.STORE:

@@ -144,3 +144,5 @@ METHODS = (
     _method(Kind.WINDOW_WINNER, *_WINNERS),
     _method(Kind.SCATTER_WINNERS, *_WINNERS, _FEW_PHASES),
 )
+BETWEEN_PASSES = _method(Kind.WINDOW_EXTREME, *_COVERED, _CHANNELS_LAST)
+"""There XLA has no neighbour to fuse a small window with."""
