@@ -1,7 +1,11 @@
 """Arrays that are kept in an arena: the same results, whatever runs around them."""
 
+import re
+import sys
+import time
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
+from pathlib import Path
 
 import jax
 import jax.numpy as jnp
@@ -132,3 +136,21 @@ def test_a_training_loop_with_donated_weights():
     for _ in range(4):
         kernel, expected = ours(kernel), stock(expected)
     assert_all_close(kernel, expected)
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="it reads /proc")
+def test_an_idle_arena_is_offered_to_the_system_and_still_works():
+    def offered():
+        figures = Path("/proc/self/smaps_rollup").read_text()
+        return 1024 * int(re.search(r"LazyFree:\s+(\d+)", figures)[1])
+
+    x = normal((8, 128, 128, 16))
+    program = compiled(training(block), x, KERNEL)
+    first = jax.block_until_ready(program(x, KERNEL))
+    for _ in range(600):
+        if offered() >= x.nbytes:
+            break
+        time.sleep(0.1)
+    assert offered() >= x.nbytes
+    for pair in zip(*map(jax.tree.leaves, (program(x, KERNEL), first)), strict=True):
+        assert_equal(*pair)

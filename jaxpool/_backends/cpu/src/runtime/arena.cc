@@ -2,8 +2,11 @@
 
 #include <sys/mman.h>
 
+#include <chrono>
 #include <mutex>
 #include <new>
+#include <system_error>
+#include <thread>
 
 #include "runtime/workers.h"
 
@@ -17,12 +20,14 @@ struct Arena {
   Lease lease = 0;
   char* memory = nullptr;
   Index bytes = 0;
+  enum { kOffered, kIdle, kUsed } state = kOffered;
 };
 
 // As many as runs have overlapped. Never destroyed, since XLA's threads may outlast `main`.
 std::vector<Arena>& arenas = *new std::vector<Arena>;
 std::mutex& lock = *new std::mutex;
 uint32_t leases = 0;
+bool is_watched = false;
 
 template <class Holds>
 Arena* first_that(Holds holds) {
@@ -32,6 +37,22 @@ Arena* first_that(Holds holds) {
 
 Arena* leased(Lease lease) {
   return first_that([=](const Arena& a) { return a.holder && a.lease == lease; });
+}
+
+// Offering pages to the system interrupts every core for each, which takes milliseconds in all. So
+// it waits until an arena has been idle for a second.
+void watch() {
+  for (bool goes_on = true; goes_on;) {
+    std::this_thread::sleep_for(std::chrono::seconds(1));
+    const std::lock_guard held(lock);
+    for (Arena& a : arenas) {
+      if (a.holder || a.state == Arena::kOffered) continue;
+      if (a.state == Arena::kIdle) madvise(a.memory, a.bytes, MADV_FREE);
+      a.state = a.state == Arena::kUsed ? Arena::kIdle : Arena::kOffered;
+    }
+    goes_on = is_watched =
+        first_that([](const Arena& a) { return !a.holder && a.state != Arena::kOffered; });
+  }
 }
 
 }  // namespace
@@ -63,9 +84,10 @@ char* memory(Lease lease, Index bytes) {
 
 void release(Lease lease) {
   const std::lock_guard held(lock);
-  if (Arena* arena = leased(lease)) {
-    madvise(arena->memory, arena->bytes, MADV_FREE);
-    arena->holder = nullptr;
+  if (Arena* arena = leased(lease)) arena->holder = nullptr, arena->state = Arena::kUsed;
+  try {
+    if (!is_watched) std::thread(watch).detach(), is_watched = true;
+  } catch (const std::system_error&) {  // the next run tries again
   }
 }
 

@@ -17,7 +17,7 @@ Lease acquire(const void* holder, Index bytes);
 // Null unless the lease holds, and has so many bytes.
 char* memory(Lease, Index bytes);
 
-// From then on, the system may take the pages back whenever it needs them.
+// Unless it is leased again soon, the system may take its pages back whenever it needs them.
 void release(Lease);
 
 }  // namespace jaxpool::arena
