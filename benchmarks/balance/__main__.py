@@ -19,6 +19,7 @@ from unittest import mock
 HERE = Path(__file__).parent
 BUILD = HERE.parent.parent / "build" / "balance"
 SHARE_THAT_MATTERS = 0.01
+RUNS = 7
 
 parser = argparse.ArgumentParser(prog="python -m benchmarks.balance", description=__doc__)
 parser.add_argument("threads", type=int)
@@ -51,9 +52,9 @@ def simulated_kernels() -> Any:
         subprocess.run(["cmake", *arguments], check=True, stdout=subprocess.DEVNULL)
     library._FOLDER = BUILD
     del os.environ["JAXPOOL_KERNELS"]
-    seconds = ctypes.CDLL(str(library._library(library.kernels().instruction_set))).jaxpool_seconds
-    seconds.restype = ctypes.c_double
-    return seconds
+    kernels = ctypes.CDLL(str(library._library(library.kernels().instruction_set)))
+    kernels.jaxpool_seconds.restype = ctypes.c_double
+    return kernels
 
 
 def distinct_layers(case: Case) -> Iterator[tuple[str, Callable[..., Any], list[Any]]]:
@@ -102,7 +103,7 @@ def name_of(call: Any) -> str:
     return " ".join([*what, *(str(x.shape) for x in call.args[2:4])])
 
 
-def layers(case: Case, seconds: Any) -> list[Layer]:
+def layers(case: Case, kernels: Any) -> list[Layer]:
     found, random = [], np.random.default_rng(0)
 
     def like(x: Any) -> np.ndarray:
@@ -110,22 +111,25 @@ def layers(case: Case, seconds: Any) -> list[Layer]:
 
     for name, fn, operands in distinct_layers(case):
         arrays = [jax.device_put(x if isinstance(x, np.ndarray) else like(x)) for x in operands]
-        run, times = jax.jit(fn), []
-        for _ in range(5):
-            jax.block_until_ready(run(*arrays))
-            times.append((seconds(False) / options.threads, seconds(True)))
-        found.append(Layer(name, *np.min(times, axis=0)))
+        run = jax.jit(lambda _, *x, fn=fn: fn(*x), donate_argnums=0, keep_unused=True)
+        results = jax.block_until_ready(jax.jit(fn)(*arrays))
+        for n in range(RUNS):
+            kernels.jaxpool_start_run(n == 0)
+            # Into pages that are mapped, as an arena's are.
+            results = jax.block_until_ready(run(results, *arrays))
+        total, busiest = map(kernels.jaxpool_seconds, (False, True))
+        found.append(Layer(name, total / options.threads, busiest))
     return found
 
 
 def main() -> None:
-    seconds = simulated_kernels()
+    kernels = simulated_kernels()
     print(
         f"| Busiest of {options.threads} threads over the mean | All layers | Worst that matters |"
     )
     print("|---|--:|--:|")
     for case in rows.matching(Scale(), options.only):
-        found = layers(case, seconds)
+        found = layers(case, kernels)
         mean, busiest = sum(x.mean for x in found), sum(x.busiest for x in found)
         large = [x for x in found if x.mean > SHARE_THAT_MATTERS * mean]
         worst = max(x.busiest / x.mean for x in large)

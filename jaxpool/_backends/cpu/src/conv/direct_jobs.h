@@ -8,9 +8,9 @@ namespace jaxpool::direct {
 
 constexpr Index kDepth = 384, kRowUnit = kRegisters == 16 ? 6 : 12;
 
-// In products of vectors: packing a vector, copying one of patches, starting a job, and loading a
-// factor.
-constexpr double kPacking = 12, kCopying = 4, kStarting = 2000, kLoading = 0.4;
+// In products of vectors: packing a vector, copying one of patches, starting a job, loading a
+// factor, and storing a vector among other threads'.
+constexpr double kPacking = 12, kCopying = 4, kStarting = 2000, kLoading = 0.4, kCrossing = 6;
 
 // A job's columns: the same ones of each of its groups.
 struct Columns {

@@ -13,8 +13,8 @@ using namespace direct;
 
 // Floats of the first result that a job holds at once, which the second-level cache has room for.
 constexpr Index kHeld = 32 << 10, kMostHeld = 96 << 10;
-// In products of vectors: finishing and storing a vector, and fetching one from another core.
-constexpr double kFinishing = 10, kCrossing = 6;
+// In products of vectors: finishing and storing a vector.
+constexpr double kFinishing = 10;
 
 struct Division {
   Index parts, shares;

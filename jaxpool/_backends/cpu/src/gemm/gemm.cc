@@ -5,9 +5,6 @@
 namespace jaxpool {
 namespace {
 
-// Each row needs a pointer, and x86 has few registers for them.
-constexpr int rows_for(int vectors) { return std::min<int>(kRegisters * 3 / 4 / vectors, 8); }
-
 // How much of the depth lies between two turns of the lookahead.
 constexpr Index kTurn = 32;
 

@@ -22,6 +22,12 @@ struct PanelSplit {
 
 inline Index panel_step(Index columns) { return round_up(columns, kLanes); }
 
+// Of a tile. Each needs a pointer, and x86 has few registers for them.
+constexpr int rows_for(int vectors) { return std::min<int>(kRegisters * 3 / 4 / vectors, 8); }
+
+// A panel's products take rows in multiples of this.
+inline Index half_tile(Index columns) { return rows_for(ceil_div(columns, kLanes)) / 2; }
+
 // Element (m, k) is at m * row_step + k * depth_step.
 struct Lhs {
   const float* data;
