@@ -180,7 +180,8 @@ ScatteredLhs Im2col::in_place(const float* sources, Index group, float* buffer) 
     }
     float* const spare = buffer + spare_place(copied++);
     *start++ = spare;
-    for (const Piece& p : pieces_) {
+    const bool has_whole_rows = x.steps < x.sources && x.holds(c.x) && x.holds(c.x + x.steps - 1);
+    for (const Piece& p : has_whole_rows ? merged_pieces_ : pieces_) {
       const bool is_real = z.holds(c.z + p.z) && y.holds(c.y + p.y) && x.holds(c.x + p.x);
       for (Index n = 0; n < p.channels.size(); n += kLanes) {
         const Lanes lanes(p.channels.size() - n);

@@ -32,7 +32,7 @@ std::pair<Index, Index> divide(const Workers& workers, const TapSplit& split, In
   const Index panels = split.panels.count, each = ceil_div(split.panels[0].size(), kLanes);
   Fastest<std::pair<Index, Index>> fastest;
   for (Index blocks = fewest; blocks < fewest + workers.threads(); ++blocks) {
-    const double count = share(tiles, blocks, 0, 6).size();
+    const double count = share(tiles, blocks, 0, split.unit()).size();
     for (Index shares = 1; shares <= std::min(panels, workers.balanced_jobs()); ++shares) {
       const double vectors = ceil_div(panels, shares) * each;
       const double job =
@@ -58,7 +58,7 @@ bool convolve_tiles(const Workers& workers, const TileGrid& grid, const TileList
   std::atomic<bool> finite{true};
   auto run = [&](Index job, TransformedTaps<Scheme>& weights, EpilogueJob& epilogue) {
     const Index group = job / blocks / shares;
-    const Range block = share(lists[group].size(), blocks, job % blocks, 6);
+    const Range block = share(lists[group].size(), blocks, job % blocks, split.unit());
     const Index *const tiles = lists[group].data() + block.begin, count = block.size();
     if (count == 0) return;
     const Range some = share(panels.count, shares, job / blocks % shares);

@@ -87,6 +87,7 @@ struct TapSplit {
         depth(w.from),
         chunks(are_kept ? 1 : ceil_div(depth, kChunk)) {}
 
+  Index unit() const { return half_tile(panels[0].size()); }  // of a block's tiles
   Range chunk(Index k) const { return share(depth, chunks, k, kLanes); }
 
   bool are_kept;
