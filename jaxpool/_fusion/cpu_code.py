@@ -8,6 +8,7 @@ import numpy as np
 from jax import Array
 
 from jaxpool._backends.cpu import passes
+from jaxpool._fusion import activations
 from jaxpool._fusion.schedule import Pass
 from jaxpool._fusion.terms import Term
 from jaxpool._jax.batch_splits import BatchSplit
@@ -98,6 +99,9 @@ class CpuCode:
         first, second = (term in self._slots or self._uses[term] > 1 for term in pair)
         return (b, a) if first and (not second or b is self._held) else pair
 
+    def _is_private(self, term: Term) -> bool:
+        return self._uses[term] == 1 and term not in self._slots
+
     def _in_a_slot(self, term: Term) -> int:
         if term not in self._slots:
             self._load(term, keep=True)
@@ -106,6 +110,9 @@ class CpuCode:
     def _load(self, term: Term, keep: bool = False) -> None:
         if term is not self._held and term in self._slots:
             self._emit("load", self._slots[term])
+        elif term is not self._held and (found := activations.named(term, self._is_private)):
+            self._load(found[1])
+            self._emit(found[0])
         elif term is not self._held:
             operation, (first, *others) = term.operation, term.arguments
             if len(others) == 1 and self._accumulator_first(term.arguments)[0] is not first:

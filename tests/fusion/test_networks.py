@@ -11,6 +11,7 @@ from jax import lax
 
 import jaxpool as jp
 from jaxpool import apple
+from jaxpool._backends.cpu.library import has_sme
 from tests.apple.builders import cnn_descriptor, cnn_layer
 from tests.scale.collectives import collectives
 from tests.scale.meshes import mesh_of, shard_map, split
@@ -182,8 +183,9 @@ def test_a_tile_that_winograd_gives_up_on_is_summed_once():
     x[0, 3, 4], x[1, 7, 7, 2] = 1e6, np.inf
 
     def fn(x):
-        return jnp.tanh(conv(x, KERNEL)).sum((1, 2))
+        return jnp.tanh(conv(x, normal((3, 3, 16, 32), 1) / 12)).sum((1, 2))
 
+    assert "Winograd kernel" in {row.lowering for row in jp.explain(fn, x)} or has_sme()
     for given in x, np.where(np.isinf(x), 0, x):
         assert_all_close(jp.accelerate(fn)(given), jax.jit(fn)(given))
 

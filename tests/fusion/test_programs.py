@@ -53,6 +53,52 @@ def test_functions_are_within_a_few_roundings(name):
     assert np.isclose(result, wanted, roundings * 2.0**-23, 2e-38, equal_nan=True).all()
 
 
+def exact_gelu(x):
+    return x * scipy.special.ndtr(x)
+
+
+def gelu_by_tanh(x):
+    return x * scipy.special.expit(np.sqrt(8 / np.pi) * (x + 0.044715 * x**3))
+
+
+@pytest.mark.parametrize(
+    ("fn", "exact"),
+    [
+        (jax.nn.silu, lambda x: x * scipy.special.expit(x)),
+        (jax.nn.gelu, gelu_by_tanh),
+        (lambda x: jax.nn.gelu(x, approximate=False), exact_gelu),
+        (lambda x: x * (lax.erf(x / np.float32(2**0.5)) + 1) / 2, exact_gelu),
+    ],
+)
+def test_activations_are_accurate_in_their_tails(fn, exact):
+    x = np.float64(NUMBERS)
+    with np.errstate(all="ignore"):
+        wanted = exact(x)
+    # The exponential's argument is rounded.
+    roundings = 6 + np.fmin(np.abs(x), 100) ** 2 * 2
+    assert np.isclose(fused(fn, NUMBERS), wanted, roundings * 2.0**-23, 2e-36, equal_nan=True).all()
+
+
+@pytest.mark.parametrize(
+    "fn",
+    [
+        lambda x: x * jax.nn.sigmoid(1.702 * x),
+        lambda x: -x * jax.nn.sigmoid(x),
+        lambda x: jax.nn.silu(x) + jax.nn.sigmoid(x),
+        lambda x: jax.nn.silu(2 * x) * x,
+        lambda x: x * jax.nn.sigmoid(x + 1),
+        lambda x: 0.5 * x * lax.erfc(x * 0.5**0.5),
+        lambda x: 0.5 * x * (2 + lax.erf(x * 0.5**0.5)),
+        lambda x: 0.5 * x * (1 + jnp.tanh(0.7978846 * (x + 0.05 * x**3))),
+        lambda x: 0.5 * x * (1 + jnp.tanh(0.7978846 * (x + 0.044715 * x**2))),
+        lambda x: 0.5 * x * (1 + jnp.tanh(0.8 * (x + 0.044715 * x**3))),
+    ],
+)
+def test_what_only_resembles_an_activation(fn):
+    x = 2 * normal((8, 400))
+    assert_close(fused(fn, x), jax.jit(fn)(x), tolerance=2e-6)
+
+
 @pytest.mark.parametrize("fn", [*BINARY, lambda a, b: jax.nn.relu6(a) + jnp.minimum(b, 1)])
 def test_every_pair_of_special_values(fn):
     special = np.float32([0, -0.0, 0.5, -2, np.inf, -np.inf, np.nan, 3e38])

@@ -50,7 +50,7 @@ void Case::check_pass(Index blocks, Index rows, Index columns, Data& x,
   magnitude_ = 1;
 }
 
-// Any of the steps that kernels take in registers, and then perhaps one that they do not.
+// Any of the steps that kernels take in registers, and then perhaps some that they do not.
 void Case::check_overwriting(const Expected& raw, Index columns, Data& x,
                              const std::function<void(Pass&)>& run) {
   using Role = Pass::Role;
@@ -76,6 +76,7 @@ void Case::check_overwriting(const Expected& raw, Index columns, Data& x,
   for (double v : y) magnitude_ = std::isfinite(v) ? std::max(magnitude_, std::abs(v)) : magnitude_;
   perhaps({Operation::kClamp, {5, 6}},
           [&](double v, Index, Index) { return std::clamp<double>(v, low, high); });
+  perhaps({Operation::kSilu, {}}, [](double v, Index, Index) { return v / (1 + std::exp(-v)); });
   perhaps({Operation::kNegate, {}}, [](double v, Index, Index) { return -v; });
   pass.program.push_back({Operation::kStore, {1}});
   run(pass);

@@ -17,6 +17,7 @@ OPERATIONS = (
     *("load", "add", "sub", "sub from", "mul", "div", "div into", "max", "min"),
     *("lt", "le", "gt", "ge", "eq", "ne", "mul add", "add product", "select", "clamp", "within"),
     *("neg", "abs", "sqrt", "exp", "expm1", "log", "log1p", "tanh", "logistic", "erf", "erfc"),
+    *("silu", "gelu", "gelu by tanh"),
 )
 
 

@@ -225,7 +225,7 @@ void for_stretches(const Workers& workers, const Convolution& c, const ImageMap&
   workers.run_ranges(count_stretches(maps, c.batch), [&](Range all) {
     EpilogueJob epilogue(c.epilogue);
     if (!epilogue.has_rest()) return job(all);
-    const Index channels = c.epilogue->rest()->columns;
+    const Index channels = c.epilogue->columns();
     const Index runs =
         std::min(all.size(), ceil_div(targets_of(maps, all).size() * channels, kCached));
     for (Index n = 0; n < runs; ++n) {

@@ -4,7 +4,7 @@
 
 namespace jaxpool {
 
-Epilogue::Epilogue(Pass& pass, const float* result) : pass_(pass) {
+Epilogue::Epilogue(Pass& pass, float* result) : pass_(pass), result_(result) {
   using Role = Pass::Role;
   std::vector<Instruction>& program = pass.program;
   auto array = [&](const Instruction& i, int n) { return pass.arrays[i.slots[n]]; };
@@ -60,11 +60,17 @@ Epilogue::Epilogue(Pass& pass, const float* result) : pass_(pass) {
   } else {
     next = activation, take_clamp(a);
   }
-  if (next == program.begin() + 1) return;
-
-  affine_ = a;
+  if (next != program.begin() + 1) affine_ = a;
+  if (is_a_function(next->operation)) function_ = next++->operation;
   program.erase(program.begin() + 1, next);
   if (program.size() == 2) program.clear();  // it would store what it loads
+}
+
+void Epilogue::run_function(Range pixels, Range channels, Index step) const {
+  const Index count = step == 1 && channels.size() == columns() ? pixels.size() : 1;
+  for (Index pixel = pixels.begin; pixel < pixels.end; pixel += count * step)
+    apply_function(*function_, result_ + pixel * columns() + channels.begin,
+                   count * channels.size());
 }
 
 }  // namespace jaxpool

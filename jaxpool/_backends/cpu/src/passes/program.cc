@@ -8,38 +8,40 @@ namespace {
 
 constexpr int kVectors = 8;
 
-// Out of line, so that the other operations keep the accumulator in registers.
-__attribute__((noinline)) void apply_function(Operation operation, float* strip) {
-  auto each = [=](auto function) JAXPOOL_INLINED {
-#pragma GCC unroll 4
-    for (Index n = 0; n < kVectors * kLanes; n += kLanes)
-      store(strip + n, function(load(strip + n)));
-  };
-  switch (operation) {
-    case Operation::kExp:
-      return each([](Floats x) JAXPOOL_INLINED { return exp(x); });
-    case Operation::kExpm1:
-      return each([](Floats x) JAXPOOL_INLINED { return expm1(x); });
-    case Operation::kLog:
-      return each([](Floats x) JAXPOOL_INLINED { return log(x); });
-    case Operation::kLog1p:
-      return each([](Floats x) JAXPOOL_INLINED { return log1p(x); });
-    case Operation::kTanh:
-      return each([](Floats x) JAXPOOL_INLINED { return tanh(x); });
-    case Operation::kErf:
-      return each([](Floats x) JAXPOOL_INLINED { return erf(x); });
-    case Operation::kErfc:
-      return each([](Floats x) JAXPOOL_INLINED { return erfc(x); });
-    default:
-      return each([](Floats x) JAXPOOL_INLINED { return 1 / (1 + exp(-x)); });
-  }
-}
-
 JAXPOOL_INLINE Floats truth(Ints holds) { return Floats(holds & Ints(splat(1))); }
 
 }  // namespace
 
 const Index kStrip = kVectors * kLanes;
+
+// Out of line, so that the other operations keep the accumulator in registers.
+__attribute__((noinline)) void apply_function(Operation operation, float* values, Index count) {
+  auto each = [=](auto function) JAXPOOL_INLINED {
+    Index n = 0;
+#pragma GCC unroll 2
+    for (; n + kLanes <= count; n += kLanes) store(values + n, function(load(values + n)));
+    if (n < count) Lanes(count - n).store(values + n, function(Lanes(count - n).load(values + n)));
+  };
+#define JAXPOOL_CASE(name, function) \
+  case Operation::name:              \
+    return each([](Floats x) JAXPOOL_INLINED { return function(x); });
+  switch (operation) {
+    JAXPOOL_CASE(kExp, exp)
+    JAXPOOL_CASE(kExpm1, expm1)
+    JAXPOOL_CASE(kLog, log)
+    JAXPOOL_CASE(kLog1p, log1p)
+    JAXPOOL_CASE(kTanh, tanh)
+    JAXPOOL_CASE(kLogistic, logistic)
+    JAXPOOL_CASE(kErf, erf)
+    JAXPOOL_CASE(kErfc, erfc)
+    JAXPOOL_CASE(kSilu, silu)
+    JAXPOOL_CASE(kGelu, gelu)
+    JAXPOOL_CASE(kGeluByTanh, gelu_by_tanh)
+#undef JAXPOOL_CASE
+    default:
+      return;
+  }
+}
 
 void interpret(const std::vector<Instruction>& program, const Slot* slots, Index count,
                const std::vector<const float*>& upcoming) {
@@ -107,7 +109,7 @@ void interpret(const std::vector<Instruction>& program, const Slot* slots, Index
         default: {
           alignas(64) float spilled[kVectors * kLanes];
           unroll<kVectors>([&](auto n) JAXPOOL_INLINED { store(spilled + n * kLanes, strip[n]); });
-          apply_function(next->operation, spilled);
+          apply_function(next->operation, spilled, kVectors * kLanes);
           unroll<kVectors>([&](auto n) JAXPOOL_INLINED { strip[n] = load(spilled + n * kLanes); });
         }
       }

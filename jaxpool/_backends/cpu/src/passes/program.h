@@ -15,7 +15,8 @@ enum class Operation : int32_t {
   kMultiplyAdd, kAddProduct, kSelect,  // a * b + c, a + b * c, a ? b : c
   kClamp,  // between the constants b and c
   kWithin,  // b where a is above the constant c and not d or more, and else 0
-  kNegate, kAbs, kSqrt, kExp, kExpm1, kLog, kLog1p, kTanh, kLogistic, kErf, kErfc, kCount
+  kNegate, kAbs, kSqrt, kExp, kExpm1, kLog, kLog1p, kTanh, kLogistic, kErf, kErfc,
+  kSilu, kGelu, kGeluByTanh, kCount
 };
 // clang-format on
 
@@ -24,6 +25,11 @@ inline int slots_of(Operation operation) {
   if (operation == Operation::kWithin) return 3;
   return 1 + (operation == Operation::kAccumulateProduct || operation >= Operation::kMultiplyAdd);
 }
+
+inline bool is_a_function(Operation operation) { return operation >= Operation::kExp; }
+
+// In place.
+void apply_function(Operation, float* values, Index count);
 
 struct Instruction {
   Operation operation;

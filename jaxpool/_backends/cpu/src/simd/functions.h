@@ -19,7 +19,7 @@ JAXPOOL_INLINE Floats with_sign_of(Floats x, Floats positive) {
   return Floats(Ints(positive) | (Ints(x) & INT32_MIN));
 }
 
-// exp(x) is 2^n * (1 + rest). It is 0 below 2e-38, where XLA's is about to be flushed.
+// x is n * log(2) + rest. Below 2e-38 its exponential is 0, where XLA's is about to be flushed.
 struct Exponential {
   Floats half_power, rest;  // 2^n itself may be no float
 
@@ -28,20 +28,33 @@ struct Exponential {
     constexpr float kRounder = 0x1.8p23f + 126;  // leaves the biased exponent in the last bits
     x = minimum(splat(89), maximum(splat(-87.3f), x));
     const Floats shifted = x * 1.44269504f + kRounder, n = shifted - kRounder;
-    const Floats r = (x - n * 0.693359375f) + n * 2.12194440e-4f;
+    rest = (x - n * 0.693359375f) + n * 2.12194440e-4f;
     half_power = Floats(Bits(shifted) << 23);
-    rest =
-        r + r * r * polynomial(r, {1 / 2.f, 1 / 6.f, 1 / 24.f, 1 / 120.f, 1 / 720.f, 1 / 5040.f});
   }
-
-  JAXPOOL_INLINE Floats value() const { return (2 + 2 * rest) * half_power; }
 };
 
-JAXPOOL_INLINE Floats exp(Floats x) { return Exponential(x).value(); }
+JAXPOOL_INLINE Floats exp(Floats x) {
+  const Exponential e(x);
+  return e.half_power * polynomial(e.rest, {2.f, 1.99999940f, 0.999983013f, 0.333352745f,
+                                            0.0837959498f, 0.0165806133f});
+}
 
 JAXPOOL_INLINE Floats expm1(Floats x) {
   const Exponential e(x);
-  return e.half_power == 0.5f ? e.rest : e.value() - 1;
+  const Floats r = e.rest;
+  const Floats near =
+      r + r * r * polynomial(r, {1 / 2.f, 1 / 6.f, 1 / 24.f, 1 / 120.f, 1 / 720.f, 1 / 5040.f});
+  return e.half_power == 0.5f ? near : (2 + 2 * near) * e.half_power - 1;
+}
+
+JAXPOOL_INLINE Floats logistic(Floats x) { return 1 / (1 + exp(-x)); }
+
+JAXPOOL_INLINE Floats silu(Floats x) { return x / (1 + exp(-x)); }
+
+// 1 + tanh(u) is twice the logistic of 2u.
+JAXPOOL_INLINE Floats gelu_by_tanh(Floats x) {
+  constexpr float kScale = -1.59576912f;
+  return x / (1 + exp(x * (kScale + kScale * 0.044715f * (x * x))));
 }
 
 JAXPOOL_INLINE Floats tanh(Floats x) {
@@ -64,14 +77,23 @@ JAXPOOL_INLINE Floats log1p(Floats x) {
   return ((sum == 1) | (sum == INFINITY)) ? x : log(sum) * (x / (sum - 1));
 }
 
-// The two polynomials are least-squares fits of the relative error.
+// erfc(z) / exp(-z^2), for t = 2 / (2 + z). The polynomials are fits of the relative error.
+JAXPOOL_INLINE Floats scaled_erfc(Floats t) {
+  return t * polynomial(t - 0.5f,
+                        {0.510791361f, 0.687160969f, 0.558939397f, 0.145739779f, -0.171872243f,
+                         -0.102973051f, 0.0953377485f, 0.0481387228f, -0.0588906072f});
+}
+
 JAXPOOL_INLINE Floats erfc(Floats x) {
-  const Floats t = 2 / (2 + magnitude(x));
-  const Floats tail = exp(-x * x) * t *
-                      polynomial(t - 0.5f, {0.510791355f, 0.687160938f, 0.558943484f, 0.145742754f,
-                                            -0.172040566f, -0.102939888f, 0.097608219f,
-                                            0.0461661499f, -0.0687058048f, 0.0135333973f});
+  const Floats tail = exp(-x * x) * scaled_erfc(2 / (2 + magnitude(x)));
   return x < 0 ? 2 - tail : tail;
+}
+
+JAXPOOL_INLINE Floats gelu(Floats x) {
+  constexpr float kRootOfEight = 2.82842712f;
+  const Floats half = 0.5f * x;
+  const Floats tail = exp(-half * x) * scaled_erfc(kRootOfEight / (kRootOfEight + magnitude(x)));
+  return half * (x > 0 ? 2 - tail : tail);
 }
 
 JAXPOOL_INLINE Floats erf(Floats x) {
