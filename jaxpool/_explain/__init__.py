@@ -12,9 +12,10 @@ from jaxpool._accelerate.resizing import inlines
 from jaxpool._accelerate.rules import rewriter
 from jaxpool._calls import Caller
 from jaxpool._explain.operations import describe
-from jaxpool._explain.passes import FusedPass, fused_passes
+from jaxpool._explain.passes import fused_passes
 from jaxpool._explain.report import Explanation
 from jaxpool._explain.stock import Skipped, replacing_nodes, verdict_on
+from jaxpool._fusion.schedule import Step
 from jaxpool._jax import jaxprs
 from jaxpool._jax.primitive import kind_of, observing
 from jaxpool._jax.pytrees import Traced, trace
@@ -71,20 +72,21 @@ def explain(
             return jax.jit(explained).trace(*traced.arrays).lower(lowering_platforms=platforms)
 
     has_stock = any(isinstance(verdict, Replacement) for _, verdict in nodes)
-    passes = list[FusedPass]()
-    with _fusion.observing(lambda steps: passes.extend(fused_passes(steps))):
+    steps = list[Step]()
+    with _fusion.observing(steps.extend):
         target_of = _targets(_platform_name(name), functools.partial(lower, has_stock))
+    between = {n.params["plan"] for n in steps if isinstance(n, Node) and kind_of(n.equation)}
     operations = []
     for node, verdict in nodes:
         stock = isinstance(verdict, Replacement)
         for ours in replacing_nodes(node, verdict) if isinstance(verdict, Replacement) else [node]:
-            operations.append(describe(ours, target_of(ours), stock))
+            operations.append(describe(ours, target_of(ours), stock, between))
     return Explanation(
         getattr(fn, "__name__", type(fn).__name__),
         name,
         [operation for operation in operations if operation is not None],
         [verdict for _, verdict in nodes if isinstance(verdict, Skipped)],
-        passes,
+        list(fused_passes(steps)),
         lambda: str(lower(False).as_text()),
     )
 

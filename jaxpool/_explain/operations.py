@@ -2,9 +2,11 @@
 
 import heapq
 import math
+from collections.abc import Collection
 from dataclasses import dataclass, field
 from typing import Any
 
+from jaxpool._backends.cpu.pooling import BETWEEN_PASSES
 from jaxpool._explain.unread import unread_ranges
 from jaxpool._jax.jit import SCOPE_PREFIX
 from jaxpool._jax.primitive import kind_of
@@ -104,7 +106,9 @@ class Operation:
         )
 
 
-def describe(node: Node, target: Target, stock: bool = False) -> Operation | None:
+def describe(
+    node: Node, target: Target, stock: bool = False, between_passes: Collection[object] = ()
+) -> Operation | None:
     """None for JAX's own operations, and for steps that only serve another of ours."""
     if (form := kind_of(node.equation)) is None:
         return None
@@ -119,8 +123,9 @@ def describe(node: Node, target: Target, stock: bool = False) -> Operation | Non
         method, reason, tuned = "zeros", "an array is empty", False
         declined: tuple[tuple[str, str], ...] = ()
     else:
+        preferred = BETWEEN_PASSES if target.family == "cpu" and plan in between_passes else ()
         _, method, reason, objections, _ = choose(
-            form, plan, operands, node.params["lowering"], target
+            form, plan, operands, node.params["lowering"], target, preferred
         )
         declined = tuple(dict.fromkeys((each.name, why) for each, why in objections.items()))
         tuned = method != choose(form, plan, operands, "lax", target).name

@@ -15,7 +15,7 @@ import numpy as np
 
 from jaxpool._backends.cpu import library
 from jaxpool._backends.cuda import launcher
-from jaxpool._fusion import between, calls, memory, on_gpu, sequences
+from jaxpool._fusion import between, calls, epilogues, memory, on_gpu, sequences
 from jaxpool._fusion.cpu_code import CpuCode
 from jaxpool._fusion.cuda_code import CudaCode
 from jaxpool._fusion.schedule import Pass, Step, schedule
@@ -75,10 +75,12 @@ def _lowered(jaxpr: Any, target: Target, split: BatchSplit | None) -> Callable[.
 
 def _for_a_cpu(graph: Graph, target: Target, split: BatchSplit | None) -> Callable[..., Any]:
     on_a_mesh = split or any(map(meshes.is_on_a_mesh, _types(graph)))
-    ours = {node: kind for node in graph.nodes if (kind := kind_of(node.equation))}
-    is_large = sum(node.aval.size for node in ours) >= _WORTH_AN_ARENA
-    infers = not on_a_mesh and Kind.KERNEL_GRADIENT not in ours.values()
-    reach = _EVERYTHING if infers and not is_large else _CPU_REACH
+    kinds = {kind_of(node.equation) for node in graph.nodes}
+    made = sum(node.aval.size for node in graph.nodes if kind_of(node.equation))
+    dense = sum(node.aval.size for node in graph.nodes if epilogues.is_a_dense_layer(node))
+    infers = not on_a_mesh and Kind.KERNEL_GRADIENT not in kinds
+    is_small = infers and Kind.CONV in kinds and made + dense < _WORTH_AN_ARENA
+    reach = _EVERYTHING if is_small else _CPU_REACH
     steps = schedule(graph, reach, split, set())
     _OBSERVER.get()(steps)
     codes = {step: CpuCode(step, split) for step in steps if isinstance(step, Pass)}
@@ -87,7 +89,7 @@ def _for_a_cpu(graph: Graph, target: Target, split: BatchSplit | None) -> Callab
         return partial(run, _as_it_is)
     run = partial(run, partial(between.bind, target=target, dense_layers=reach.dense_layers))
     run = partial(sequences.in_sequences, run) if infers else run
-    return partial(memory.with_arena, run) if is_large else run
+    return partial(memory.with_arena, run) if made >= _WORTH_AN_ARENA else run
 
 
 def _for_a_gpu(graph: Graph, split: BatchSplit | None) -> Callable[..., Any] | None:

@@ -33,8 +33,8 @@ class Convolution(NamedTuple):
 
 
 def may_have_one(node: Node, dense_layers: bool) -> bool:
-    if node.name == "dot_general":
-        return dense_layers and _is_a_dense_layer(node)
+    if dense_layers and is_a_dense_layer(node):
+        return True
     return kind_of(node.equation) in (Kind.CONV, Kind.INPUT_GRADIENT) and len(node.inputs) == 2
 
 
@@ -72,8 +72,10 @@ def _attributes(kind: Kind, plan: plans.Convolution, shapes: Sequence[Shape], lo
     return convolution_calls.attributes(kind, p.plan, p.batch, kernel, algorithm)
 
 
-def _is_a_dense_layer(node: Node) -> bool:
+def is_a_dense_layer(node: Node) -> bool:
     """Which is a pointwise convolution, unless its precision names an algorithm."""
+    if node.name != "dot_general":
+        return False
     (data, kernel), precision = (x.aval for x in node.inputs), node.params["precision"]
     return (
         node.params["dimension_numbers"] == (((data.ndim - 1,), (0,)), ((), ()))

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from jaxpool._fusion.epilogues import is_a_dense_layer
 from jaxpool._jax import jaxprs, meshes
 from jaxpool._jax.batch_splits import BatchSplit
 from jaxpool._jax.primitive import kind_of
@@ -76,7 +77,7 @@ class Terms:
     ) -> None:
         self.of, self.reach = dict[Value, Term](), reach
         self._known, self.shards = dict[Any, Term](), split.shards if split else 1
-        images = (x for x in _images(graph) if not split or split.holds(x))
+        images = (x for x in _images(graph, reach) if not split or split.holds(x))
         self._sizes = {x.size for x in images if int(x.size) in reach.sizes}
         for node in graph.nodes:
             if len(node.outputs) != 1 or node.outputs[0] in refused:
@@ -253,10 +254,11 @@ _SPELLED: dict[str, Any] = {
 }
 
 
-def _images(graph: Graph) -> Iterator[Any]:
+def _images(graph: Graph, reach: Reach) -> Iterator[Any]:
     """The types of images. Work on weights is left to XLA, which can do it in place."""
     for node in graph.nodes:
-        if (kind := kind_of(node.equation)) and kind is not Kind.KERNEL_GRADIENT:
+        is_dense = reach.dense_layers and is_a_dense_layer(node)
+        if is_dense or kind_of(node.equation) not in (None, Kind.KERNEL_GRADIENT):
             yield from (node.inputs[0].aval, node.aval)
 
 

@@ -23,10 +23,10 @@ def choose(
     operands: Sequence[Operand],
     lowering: str,
     target: Target,
-    *preferred: Method,
+    preferred: Sequence[Method] = (),
 ) -> Choice:
     p = problem(kind, plan, operands, lowering, target)
-    p = replace(p, methods=(*preferred, *p.methods))
+    p = replace(p, methods=(*preferred, *p.methods), choose=partial(p.choose, preferred=preferred))
     if isinstance(plan, FinishedSum):  # its divisors count the padding that trimming would drop
         return tuning.choose(p)
     if isinstance(plan, Pool) and kind is not Kind.STORE:

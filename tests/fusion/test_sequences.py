@@ -98,6 +98,20 @@ def test_what_lies_between_a_pair_may_be_read_or_be_more_than_a_norm(fn):
     assert_all_close(jp.accelerate(both)(X, WEIGHTS), jax.jit(both)(X, WEIGHTS))
 
 
+@pytest.mark.parametrize("pool", [jp.max_pool, jp.min_pool, jp.sum_pool, jp.avg_pool])
+@pytest.mark.parametrize(
+    "options", [{}, dict(padding=1, ceil_mode=True), dict(dilation=30, padding=15)]
+)
+def test_small_pools_between_passes(pool, options):
+    def fn(x, w):
+        return conv(pool(jnp.tanh(conv(x, w["expand"])), 2, 2, **options), w["project"])
+
+    x = sprinkled(X, np.nan, 0.001)
+    assert_all_close(jp.accelerate(fn)(x, WEIGHTS), jax.jit(fn)(x, WEIGHTS))
+    if not options:
+        assert jp.explain(jp.accelerate(fn), x, WEIGHTS)[1].lowering == "pooling kernel"
+
+
 def test_nan_stays_in_its_windows():
     def fn(x, w):
         return conv(jax.nn.relu(conv(x, w["expand"])), w["depthwise"], 2)

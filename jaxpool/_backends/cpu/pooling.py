@@ -11,6 +11,7 @@ from jaxpool._backends.cpu import library
 from jaxpool._backends.cpu.library import MOST_PHASES, USABLE
 from jaxpool._backends.method import Method, Need, Problem
 from jaxpool._plan.axis import Axes, are_runs_of_memory, identity_axis, input_shape, output_shape
+from jaxpool._plan.finished_sum import FinishedSum
 from jaxpool._plan.kinds import Kind
 from jaxpool._plan.plans import Pool
 from jaxpool._plan.sizes import Shape, around
@@ -126,6 +127,7 @@ _LONG_RUNS = Need(
     lambda p: are_runs_of_memory(p.plan.axes) and p.plan.taps >= _LEAST_RUN,
     "the windows are not long runs of memory",
 )
+_UNFINISHED = Need(lambda p: not isinstance(p.plan, FinishedSum))
 _SUMS = (*_COVERED, _MANY_TAPS, _OVERLAPPING, _CHANNELS_LAST)
 _WINNERS = (*_COVERED, _BYTE_TAPS, _WORTH_INTERLEAVING)
 
@@ -144,5 +146,8 @@ METHODS = (
     _method(Kind.WINDOW_WINNER, *_WINNERS),
     _method(Kind.SCATTER_WINNERS, *_WINNERS, _FEW_PHASES),
 )
-BETWEEN_PASSES = _method(Kind.WINDOW_EXTREME, *_COVERED, _CHANNELS_LAST)
+BETWEEN_PASSES = (
+    _method(Kind.WINDOW_EXTREME, *_COVERED, _CHANNELS_LAST),
+    _method(Kind.WINDOW_SUM, _UNFINISHED, *_COVERED, _CHANNELS_LAST),
+)
 """There XLA has no neighbour to fuse a small window with."""
