@@ -1,5 +1,6 @@
 """Checking that the sides of a row agree, then timing them."""
 
+import gc
 from collections.abc import Sequence
 from functools import partial
 from typing import Any
@@ -28,7 +29,11 @@ def measure(
             sides |= {name: onnx_side.side(case, scale)} if onnx_side.has_side(case, scale) else {}
         elif name != "torch":
             build = partial(jax_side.compiled, case, scale, name, given)
+            # Or a side would pay for searching PyTorch's and earlier rows' objects for garbage.
+            gc.collect()
+            gc.freeze()
             program, compiling = timed(build)
+            gc.unfreeze()
             if not scale.gpu:  # there the first side autotunes for the others
                 row[f"{name} compile"] = compiling
             sides[name] = jax_side.side(program, given)

@@ -168,6 +168,9 @@ class Terms:
         arguments = [self._operand(value, node.aval.shape) for value in node.inputs]
         if not any(a.size for a in arguments):
             return None
+        spread = [a.runs for a in arguments if any(varies for _, varies in a.runs)]
+        if size not in self._sizes and spread and not best_extent(size, spread, self.shards):
+            return None  # as the scheduler would find, but only by starting again
         if name in _SPELLED:
             term: Term = _SPELLED[name](
                 self, *arguments, **{k: v for k, v in node.params.items() if k == "y"}
