@@ -57,6 +57,7 @@ def _attributes(node: Node) -> dict[str, Any]:
 
 
 def _run(group: list[Node], wanted: list[Value], read: Callable[..., Any]) -> dict[Value, Any]:
+    """The arrays of the `wanted` values."""
     kernels, array_of = list(filter(is_a_kernel, group)), lifetimes.arrays_of(group)
     readers = Counter(array_of.get(x) for x in (*wanted, *(x for n in kernels for x in n.inputs)))
     feeding = {
@@ -78,6 +79,6 @@ def _run(group: list[Node], wanted: list[Value], read: Callable[..., Any]) -> di
         sequences.Call(_attributes(n), places(n.inputs), places(n.outputs), n in feeding)
         for n in kernels
     ]
-    given = list(map(jnp.asarray, read(operands)))
+    given = [jnp.asarray(array, x.aval.dtype) for x, array in zip(operands, read(operands))]
     made = dict(zip(results, sequences.run(calls, given, [x.aval for x in results])))
     return {x: made[array_of[x]].reshape(x.aval.shape) for x in wanted}

@@ -9,10 +9,12 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 from jax import lax
+from jax.sharding import PartitionSpec as P
 
 import jaxpool as jp
 from tests.fusion.programs import arguments, program
 from tests.fusion.test_networks import assert_all_close
+from tests.scale.meshes import mesh_of, shard_map
 from tests.support.arrays import assert_equal, normal, sprinkled
 
 
@@ -149,6 +151,20 @@ def test_random_programs(number, request):
         request.getfixturevalue("always_an_arena")
     (fn, _), given = program(number), arguments(number)
     assert_all_close(jp.accelerate(fn)(*given), jax.jit(fn)(*given))
+
+
+@pytest.mark.parametrize(
+    "transform",
+    [
+        lambda fn: jax.vmap(lambda x, w: fn(x[None], w), (0, None)),
+        lambda fn: lambda x, w: lax.map(lambda x: fn(x[None], w), x),
+        lambda fn: jax.grad(lambda x, w: jnp.tanh(fn(x, w)).sum()),
+        lambda fn: shard_map(fn, mesh=mesh_of(N=2), in_specs=(P("N"), P()), out_specs=P("N")),
+    ],
+)
+def test_transformations(transform):
+    fn, x = transform(network), normal((2, 9, 8, 24))
+    assert_all_close(jp.accelerate(fn)(x, WEIGHTS), jax.jit(fn)(x, WEIGHTS))
 
 
 def test_new_weights_count_at_once_and_threads_share_nothing():

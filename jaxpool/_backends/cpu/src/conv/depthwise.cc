@@ -7,7 +7,7 @@
 namespace jaxpool::depthwise {
 namespace {
 
-constexpr Index kAhead = 2 * kLine;
+constexpr Index kAhead = 2 * kLine;  // to the channels that are fetched
 
 // As many as leave registers for a column of sources and a weight.
 constexpr int rows_for(int window, int stride) {
@@ -18,7 +18,7 @@ constexpr int rows_for(int window, int stride) {
   return rows;
 }
 
-// One vector of channels in `count` rows.
+// One vector of channels in `count` rows. If it `fetches`, it does so from the upcoming offsets on.
 struct Block {
   const float* from;
   Index at, source_step, source_row;  // `at` is the first window's corner
@@ -72,7 +72,7 @@ JAXPOOL_INLINE void slide_vector(const Block b, const AffineMap& x, const Floats
       unroll<Rows>([&](auto r) JAXPOOL_INLINED {
         if (__builtin_expect(r < b.count, 1))
           lanes.store(b.to + offset, finish(sums[0][r], b.to + offset));
-        if (!b.fetches) prefetch(b.to, offset + 2 * kLine);
+        if (!b.fetches) prefetch(b.to, offset + kAhead);
         keep_in_register(offset += b.target_row);
       });
       if (b.fetches) {

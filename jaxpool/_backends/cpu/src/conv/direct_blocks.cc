@@ -5,6 +5,8 @@ namespace {
 
 // Floats of a block's patches and results that stay in the first-level cache.
 constexpr Index kCached = 4096;
+// Floats for the copies of padded windows, which have room for every group.
+constexpr Index kMostSpare = 2 << 20;
 
 }  // namespace
 
@@ -14,7 +16,8 @@ void convolve_targets(const PhaseGrid& grid, Index groups, const PackedWeights& 
   const Weights& w = packed.weights();
   const Columns columns = packed.columns();
   Im2col im2col(grid, groups, w.from, groups * w.to);
-  const bool in_place = packed.are_resident() && im2col.suits_in_place();
+  const bool in_place = packed.are_resident() && im2col.suits_in_place() &&
+                        im2col.in_place_size(kLargeBlock) <= kMostSpare;
   const Index deepest = packed.chunk(0).size();
   const Index fitting = kCached / (deepest + (epilogue.has_rest() ? groups * w.to : kPanel / 2)) /
                         kSmallBlock * kSmallBlock;

@@ -32,7 +32,7 @@ class PhaseGrid {
   const int32_t* segments_;
 };
 
-// Patches are copied a block at a time, for a cache-sized run of targets and of the depth. The
+// Patches are taken a block at a time, for a cache-sized run of targets and of the depth. The
 // depth runs over the steps of the window, and within each over one group's channels.
 class Im2col {
  public:

@@ -1,5 +1,6 @@
 // The weights' gradient by Winograd's transform, or by direct sums where it fails the checks.
 
+#include <atomic>
 #include <cmath>
 
 #include "conv/weight_gradients.h"
@@ -108,11 +109,12 @@ bool correlate_if_accurate(const Workers& workers, const Convolution& c, const f
                     gradient, sums.part(part));
   });
   sums.add_up(workers);
-  for (Index group = 0; group < c.groups; ++group) {
-    const double found = squared_norm(workers, c, weights + group * c.outputs);
-    if (!(found >= least[group] && found < INFINITY)) return false;
-  }
-  return true;
+  std::atomic<bool> is_accurate{true};
+  workers.run_nested(c.groups, [&](const Workers& some, Index group) {
+    const double found = squared_norm(some, c, weights + group * c.outputs);
+    if (!(found >= least[group] && found < INFINITY)) is_accurate = false;
+  });
+  return is_accurate;
 }
 
 }  // namespace
