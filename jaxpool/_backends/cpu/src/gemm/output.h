@@ -37,8 +37,9 @@ struct Affine {
   // Calls `use` with the `vector` that suits it, so that no loop asks about the gate.
   template <class Use>
   JAXPOOL_INLINE void with_vectors(Use&& use) const {
-    if (has_gate) return use([this](auto... at) JAXPOOL_INLINED { return vector<true>(at...); });
-    use([this](auto... at) JAXPOOL_INLINED { return vector<false>(at...); });
+    if (has_gate)
+      return use([this](auto... at) JAXPOOL_INLINED { return this->vector<true>(at...); });
+    use([this](auto... at) JAXPOOL_INLINED { return this->vector<false>(at...); });
   }
 };
 
