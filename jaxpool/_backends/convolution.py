@@ -53,10 +53,6 @@ class ConvProblem(Problem):
         return bool(self.inputs == self.outputs == 1)
 
     @property
-    def result_role(self) -> str:
-        return ROLES[self.kind][2]
-
-    @property
     def is_mapped(self) -> bool:
         return bool(self.plan.groups != self.given.groups)
 

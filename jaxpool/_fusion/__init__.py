@@ -22,13 +22,13 @@ from jaxpool._fusion.schedule import Pass, Step, schedule
 from jaxpool._fusion.terms import Reach
 from jaxpool._jax import jaxprs, meshes
 from jaxpool._jax.batch_splits import BatchSplit
-from jaxpool._jax.interpreter import Interpreter, enters, in_place_of, rebind
+from jaxpool._jax.interpreter import Interpreter, enters, rebind
 from jaxpool._jax.primitive import kind_of
 from jaxpool._jax.regions import Region
 from jaxpool._plan.kinds import Kind
 from jaxpool._plan.sizes import is_static
 from jaxpool._plan.target import Target
-from jaxpool._rewrite.graph import Graph, Node
+from jaxpool._rewrite.graph import Graph, Node, arrays_for
 
 Result = TypeVar("Result")
 
@@ -162,11 +162,11 @@ class _Marker(Interpreter):
             given = [arrays[x] for x in inputs]
             body = jax.make_jaxpr(run)(*given)
             arrays.update(zip(outputs, _REGION.bind(*given, jaxpr=body)))
-        return [arrays[x] if x.literal is None else x.literal for x in graph.outputs]
+        return arrays_for(graph.outputs, arrays)
 
     def _bind_all(self, nodes: Sequence[Node], arrays: dict[Any, Any], as_they_are: bool) -> None:
         for node in nodes:
-            operands = [arrays[x] if x.literal is None else x.literal for x in node.inputs]
-            with in_place_of(*(each.equation for each in (*node.parents, node))):
+            operands = arrays_for(node.inputs, arrays)
+            with node.in_its_place():
                 bind = rebind if as_they_are else self.bind
                 arrays.update(zip(node.outputs, bind(node.equation, operands)))

@@ -10,7 +10,7 @@ import numpy as np
 from jaxpool._backends.cpu import library
 from jaxpool._backends.cpu.copies import joined
 from jaxpool._backends.cpu.pooling import BETWEEN_PASSES
-from jaxpool._fusion import epilogues
+from jaxpool._fusion.epilogues import convolution, is_a_dense_layer
 from jaxpool._jax.interpreter import rebind
 from jaxpool._jax.primitive import kind_of
 from jaxpool._plan.kinds import Kind
@@ -47,7 +47,7 @@ def bind(node: Node, arrays: Sequence[Any], target: Target, dense_layers: bool) 
         with jax.numpy_rank_promotion("allow"), jax.numpy_dtype_promotion("standard"):
             results = run(*map(jax.numpy.asarray, arrays))
         return results if len(node.outputs) > 1 else [results]
-    if epilogues.may_have_one(node, dense_layers) and (conv := epilogues.convolution(node, 1)):
+    if dense_layers and is_a_dense_layer(node) and (conv := convolution(node, 1)):
         result = jax.ShapeDtypeStruct(node.aval.shape, np.float32)
         return [library.call("convolve", result, *arrays, **conv.attributes)]
     return _copied(node, arrays) or rebind(node.equation, arrays)

@@ -13,8 +13,7 @@ from jaxpool._fusion.schedule import Pass, Step
 from jaxpool._fusion.terms import Term
 from jaxpool._jax import meshes
 from jaxpool._jax.batch_splits import BatchSplit
-from jaxpool._jax.interpreter import in_place_of
-from jaxpool._rewrite.graph import Graph, Value
+from jaxpool._rewrite.graph import Graph, Value, arrays_for
 
 Code: TypeAlias = CpuCode | CudaCode
 
@@ -29,10 +28,7 @@ def run(
 ) -> list[Any]:
     """`bind(node, arrays)` computes a node."""
     arrays, stored = dict[Value, Any](zip(graph.inputs, given, strict=True)), dict[Term, Value]()
-
-    def read(values: Sequence[Value]) -> list[Any]:
-        return [arrays[x] if x.literal is None else x.literal for x in values]
-
+    read = partial(arrays_for, arrays=arrays)
     for step in steps:
         if isinstance(step, Pass):
             code = codes[step]
@@ -44,19 +40,15 @@ def run(
             outputs = {x: term for x, term in step.values.items() if term in code.results}
             stored |= {term: x for x, term in outputs.items()}
             compute = partial(_run_pass, step, code, outputs, split)
-            with _in_place_of(step.node):
+            with step.node.in_its_place():
                 made = meshes.between_meshes(compute, read(inputs), [x.aval for x in outputs])
             arrays.update(zip(outputs, made))
         elif step.name in meshes.VARYING:  # no type varies here
             arrays.update(zip(step.outputs, read(step.inputs)))
         else:
-            with _in_place_of(step):
+            with step.in_its_place():
                 arrays.update(zip(step.outputs, bind(step, read(step.inputs))))
     return read(graph.outputs)
-
-
-def _in_place_of(node: Any) -> Any:
-    return in_place_of(*(each.equation for each in (*node.parents, node)))
 
 
 def _run_pass(

@@ -1,6 +1,7 @@
 """Moving the arrays that pass only between the kernels' calls into an arena."""
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 from jax import Array
@@ -8,8 +9,8 @@ from jax import Array
 from jaxpool._backends.cpu import arena
 from jaxpool._fusion import lifetimes
 from jaxpool._jax import custom_calls
-from jaxpool._jax.interpreter import in_place_of, rebind
-from jaxpool._rewrite.graph import Value
+from jaxpool._jax.interpreter import rebind
+from jaxpool._rewrite.graph import arrays_for
 
 _FEWEST_ELEMENTS = 4096
 
@@ -21,12 +22,9 @@ def with_arena(fn: Callable[..., list[Any]], *given: Array) -> list[Any]:
     links = {n for n in kernels if not kept.keys().isdisjoint(n.inputs + n.outputs)}
     chain = arena.Chain(len(links), max((x.end for x in kept.values()), default=0))
     arrays |= kept
-
-    def read(values: list[Value]) -> list[Any]:
-        return [arrays[x] if x.literal is None else x.literal for x in values]
-
+    read = partial(arrays_for, arrays=arrays)
     for node in nodes:
-        with in_place_of(*(each.equation for each in (*node.parents, node))):
+        with node.in_its_place():
             if node in links:
                 results = [kept.get(x, x.aval) for x in node.outputs]
                 attributes, aliases = custom_calls.parts(node.equation)

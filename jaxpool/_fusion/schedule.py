@@ -109,9 +109,8 @@ class _Scheduler:
 
     def _turn(self, task: Any) -> tuple[bool, int]:
         """Small arrays come first, since an epilogue may need them."""
-        return not (isinstance(task, Term) and task.size < self._terms.reach.small), self._place[
-            task
-        ]
+        is_small = isinstance(task, Term) and task.size < self._terms.reach.small
+        return not is_small, self._place[task]
 
     def _advance(self, tasks: list[Any]) -> None:
         """Takes up tasks that wait no more. Other terms can use a term once it has its leaves."""

@@ -3,6 +3,7 @@
 import itertools
 from collections import Counter
 from collections.abc import Callable, Iterator
+from functools import partial
 from typing import Any
 
 import jax.numpy as jnp
@@ -12,8 +13,8 @@ from jaxpool._backends.cpu import sequences
 from jaxpool._fusion import lifetimes
 from jaxpool._fusion.lifetimes import is_a_kernel, is_a_view
 from jaxpool._jax import custom_calls
-from jaxpool._jax.interpreter import in_place_of, rebind
-from jaxpool._rewrite.graph import Node, Value
+from jaxpool._jax.interpreter import rebind
+from jaxpool._rewrite.graph import Node, Value, arrays_for
 
 
 def in_sequences(fn: Callable[..., list[Any]], *given: Array) -> list[Any]:
@@ -21,17 +22,14 @@ def in_sequences(fn: Callable[..., list[Any]], *given: Array) -> list[Any]:
     groups = list(_grouped(nodes))
     last_read = {x: n for n, group in enumerate(groups) for node in group for x in node.inputs}
     last_read |= dict.fromkeys(outputs, len(groups))
-
-    def read(values: list[Value]) -> list[Any]:
-        return [arrays[x] if x.literal is None else x.literal for x in values]
-
+    read = partial(arrays_for, arrays=arrays)
     for n, group in enumerate(groups):
         if sum(map(is_a_kernel, group)) > 1:
             wanted = [x for node in group for x in node.outputs if last_read.get(x, n) > n]
             arrays |= _run(group, wanted, read)
             continue
         for node in group:
-            with in_place_of(*(each.equation for each in (*node.parents, node))):
+            with node.in_its_place():
                 arrays.update(zip(node.outputs, rebind(node.equation, read(node.inputs))))
     return read(outputs)
 

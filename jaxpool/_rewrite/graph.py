@@ -1,13 +1,15 @@
 """A traced program, in which each value knows what computes it and what reads it."""
 
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
 from typing import Any, TypeAlias
 
 import numpy as np
 
 from jaxpool._jax import jaxprs
+from jaxpool._jax.interpreter import in_place_of
 
 _KEEPING_ZERO = ("convert_element_type", "broadcast_in_dim", "pvary", "pbroadcast", "reshard")
 
@@ -65,8 +67,15 @@ class Node:
         """The product of the lengths of the scans around it."""
         return math.prod(jaxprs.scan_length(parent.equation) for parent in self.parents)
 
+    def in_its_place(self) -> AbstractContextManager[None]:
+        return in_place_of(*(each.equation for each in (*self.parents, self)))
+
     def bind(self, *arrays: Any, **changes: Any) -> Any:
         return self.equation.primitive.bind(*arrays, **self.params | changes)
+
+
+def arrays_for(values: Iterable[Value], arrays: Mapping[Value, Any]) -> list[Any]:
+    return [arrays[x] if x.literal is None else x.literal for x in values]
 
 
 Inlines: TypeAlias = Callable[[Node], bool]

@@ -1,13 +1,14 @@
 """Running a program with rules applied to its nodes, at any depth."""
 
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any, NamedTuple, TypeAlias
 
 import jax
 
 from jaxpool._jax import jaxprs, meshes
-from jaxpool._jax.interpreter import Interpreter, in_place_of
-from jaxpool._rewrite.graph import Graph, Inlines, Node, Value, walk
+from jaxpool._jax.interpreter import Interpreter
+from jaxpool._rewrite.graph import Graph, Inlines, Node, Value, arrays_for, walk
 
 
 class Replacement(NamedTuple):
@@ -36,12 +37,9 @@ class Rewriter(Interpreter):
     def evaluate(self, jaxpr: Any, *args: Any) -> list[Any]:
         graph = Graph(jaxpr, None, self._inlines)
         arrays = dict(zip(graph.inputs, args, strict=True))
-
-        def read(values: Sequence[Value]) -> list[Any]:
-            return [arrays[x] if x.literal is None else x.literal for x in values]
-
+        read = partial(arrays_for, arrays=arrays)
         for node, replacement in self._needed(graph):
-            with in_place_of(*(each.equation for each in (*node.parents, node))):
+            with node.in_its_place():
                 if replacement is None:
                     results = self.bind(node.equation, read(node.inputs))
                 else:

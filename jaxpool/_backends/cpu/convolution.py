@@ -89,10 +89,10 @@ def _winograd_pays(p: ConvProblem) -> bool:
         for n, a in zip(lengths, p.plan.axes)
     )
     fewest = _WINOGRAD_GRADIENT_TILES if p.kind is Kind.KERNEL_GRADIENT else _WINOGRAD_TILES
-    is_narrow = max(p.inputs, p.outputs) <= library.kernels().lanes
+    fits_a_vector = max(p.inputs, p.outputs) <= library.kernels().lanes
     return bool(
         min(p.inputs, p.outputs) >= _WINOGRAD_CHANNELS
-        and (p.kind is Kind.KERNEL_GRADIENT or not is_narrow)
+        and (p.kind is Kind.KERNEL_GRADIENT or not fits_a_vector)
         and 9 * math.prod(lengths) >= _WINOGRAD_SAVING * 36 * tiles
         and p.batch * tiles >= fewest
     )

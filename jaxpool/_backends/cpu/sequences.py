@@ -55,6 +55,5 @@ def run(calls: Sequence[Call], operands: Sequence[Array], results: Sequence[Any]
         numbers += described(call)
     size = max((x.end for call in calls for x in call.results if isinstance(x, Kept)), default=4)
     types = [*results, jax.ShapeDtypeStruct((size // 4,), np.float32)]
-    return list(library.call("sequence", types, *operands, calls=numbers, words=" ".join(words)))[
-        :-1
-    ]
+    *made, _ = library.call("sequence", types, *operands, calls=numbers, words=" ".join(words))
+    return list(made)
